@@ -1,0 +1,128 @@
+"""Each command hands its arguments to the function of the same name."""
+
+import contextlib
+import dataclasses
+import json as json_module
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import selftaught
+from selftaught.cli import options as o
+
+app = typer.Typer(
+    help="Learn from unlabelled images, see whether it helped, and get a model that loads anywhere. "
+    "Start with `selftaught demo`.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help starts in a third of the time
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def call(name: str, arguments: dict[str, Any]) -> None:
+    from selftaught.cli import show
+
+    arguments = dict(arguments)
+    as_json = arguments.pop("json")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # whatever a library or the user's module prints
+            result = getattr(selftaught, name)(**arguments)
+    except (selftaught.UserError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt as stop:
+        typer.echo(f"Stopped. {stop}", err=True)
+        raise typer.Exit(130) from None
+    if as_json:
+        typer.echo(json_module.dumps(dataclasses.asdict(result)))
+    else:
+        getattr(show, name)(result)
+
+
+@app.command()
+def demo(out: o.Run = "runs/demo", device: o.Device = None, json: o.Json = False) -> None:
+    """Try it all on handwritten digits: offline, in under a minute."""
+    call("demo", locals())
+
+
+@app.command()
+def pretrain(
+    images: o.Images,
+    out: o.Run,
+    method: o.Method = None,
+    backbone: o.Backbone = None,
+    weights: o.Weights = None,
+    size: o.Size = None,
+    batch_size: o.BatchSize = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    domain: o.Domain = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    train: Annotated[str | None, Option(metavar="LABELS", help="With --test: show kNN accuracy on the way.")] = None,
+    test: o.MaybeTest = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    json: o.Json = False,
+) -> None:
+    """Learn an encoder from unlabelled images.
+
+    Ctrl-C saves and stops. Afterwards, `evaluate RUN --against public:resnet18` shows whether it helped.
+    """
+    call("pretrain", locals())
+
+
+@app.command()
+def evaluate(
+    model: o.Model,
+    train: o.Train,
+    test: o.Test,
+    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    against: Annotated[list[str] | None, Option(metavar="MODEL...", help="Other models to put beside it.")] = None,
+    size: o.ModelSize = None,
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    json: o.Json = False,
+) -> None:
+    """Score a model's frozen features: kNN, linear and few-label accuracy."""
+    against = [*(against or ()), *(more or ())] or None  # an option takes one value; the rest arrive as `more`
+    del more
+    call("evaluate", locals())
+
+
+@app.command()
+def embed(
+    model: o.Model,
+    images: o.Images,
+    out: Annotated[str, Option(metavar="FILE", help="A file ending in .npz, .parquet or .csv.")],
+    size: o.ModelSize = None,
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    json: o.Json = False,
+) -> None:
+    """Write one vector for each image, with its path."""
+    call("embed", locals())
+
+
+@app.command()
+def export(
+    model: o.Model,
+    out: Annotated[str, Option(metavar="PATH", help="A folder, or a .safetensors, .pt or .pth file.")],
+    format: Annotated[str, Option(metavar="NAME", help="timm or torchvision.")] = "timm",
+    size: o.ModelSize = None,
+    backbone: o.OwnBackbone = None,
+    json: o.Json = False,
+) -> None:
+    """Write a model that loads without selftaught."""
+    call("export", locals())
+
+
+@app.command()
+def methods(json: o.Json = False) -> None:
+    """List the pretraining methods and their settings."""
+    call("methods", locals())

@@ -1,0 +1,56 @@
+"""Arguments and options that several commands share, with their help."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+LABELS = "a folder of class folders, or a CSV of path, label and optionally group"
+
+Images = Annotated[str, Argument(metavar="IMAGES", help="A folder of images, flat or nested.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, public:NAME (any timm name) or random:NAME.")]
+Run = Annotated[str, Option("--out", metavar="RUN", help="The folder for the run. The same command again resumes it.")]
+Train = Annotated[str, Option(metavar="LABELS", help=f"Labels to learn from: {LABELS}.")]
+Test = Annotated[str, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")]
+MaybeTest = Annotated[str | None, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object; all else goes to standard error.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
+ModelSize = Annotated[int | None, Option(metavar="PIXELS", help="The working size of public: and random: models.")]
+OwnBackbone = Annotated[
+    str | None, Option(metavar="FILE.py:FUNCTION", help="Only for a run on your own module: that module again.")
+]
+
+Method = Annotated[str | None, Option(metavar="NAME", help="See `selftaught methods`. Default: multiview.")]
+Backbone = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Any timm model, resnet9, tiny (for small images on a CPU), or FILE.py:FUNCTION. Default: resnet18.",
+    ),
+]
+Weights = Annotated[
+    str | None,
+    Option(
+        metavar="START",
+        help="public, random, a run folder or a safetensors file. Default: public for multiview, where they exist.",
+    ),
+]
+Size = Annotated[
+    int | None, Option(metavar="PIXELS", help="The side that images are resized to. Doubling it quadruples the work.")
+]
+BatchSize = Annotated[int | None, Option(metavar="N", help="Images in a step. Lower it if memory runs out.")]
+Epochs = Annotated[float | None, Option(metavar="N", help="Train for this many passes over the images.")]
+Steps = Annotated[int | None, Option(metavar="N", help="Or for this many steps.")]
+Minutes = Annotated[float | None, Option(metavar="N", help="Or for about this long, all told. Default: up to 30.")]
+Domain = Annotated[
+    str | None,
+    Option(
+        metavar="KIND",
+        help="Which changes leave an image's meaning alone: photo (default); overhead or microscopy (any way up); "
+        "upright (characters, X-rays, aligned parts).",
+    ),
+]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds weights, order, views and label draws. Default: 0.")]
+Config = Annotated[str | None, Option(metavar="FILE", help="Settings as TOML or JSON. Flags and --set win over it.")]
+Set = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Any other setting, such as lr=0.02. Can be repeated.")
+]

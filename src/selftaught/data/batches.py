@@ -1,0 +1,57 @@
+"""Dealing out batches. The training loop reads any `Source`: images, and so also clips or sentences."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.data.store import Store
+
+Batch = dict[str, Tensor]
+
+
+class Source(Protocol):
+    def __len__(self) -> int: ...
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        """The items of one epoch."""
+
+    def batch(self, items: np.ndarray) -> Batch:
+        """Tensors on the training device, each with one row for each item."""
+
+
+class Images:
+    """Batches of `images` as stored, their `aspect`, their `index` in this source and, if given, `labels`."""
+
+    def __init__(
+        self, store: Store, device: torch.device, rows: np.ndarray | None = None, labels: np.ndarray | None = None
+    ) -> None:
+        self.store, self.device, self.labels = store, device, labels
+        self.rows = np.arange(len(store)) if rows is None else rows
+        self.resident: Tensor | None = None
+        if device.type == "cuda" and store.images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
+            self.resident = torch.empty(store.images.shape, dtype=torch.tensor(store.images[0]).dtype, device=device)
+            for start in range(0, len(store), 1024):
+                self.resident[start : start + 1024] = torch.tensor(store.images[start : start + 1024])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(len(self))
+
+    def batch(self, items: np.ndarray) -> Batch:
+        rows = self.rows[items]
+        images = self.send(self.store.images[rows]) if self.resident is None else self.resident[self.send(rows)]
+        batch = {"images": images, "aspect": self.send(self.store.aspects[rows]), "index": self.send(items)}
+        return batch if self.labels is None else batch | {"labels": self.send(self.labels[items])}
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work queued there."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

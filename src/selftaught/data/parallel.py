@@ -1,0 +1,64 @@
+"""Running a reader over many files on every core, in order and in bounded memory."""
+
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TypeVar
+
+from joblib import cpu_count
+from joblib.externals.loky import get_reusable_executor
+
+from selftaught.console import progress_bar
+from selftaught.data.files import Files, Skipped
+
+T = TypeVar("T")
+# Small files hold the interpreter lock, so they need processes; those repay their start from about here.
+PROCESSES_FROM = 4000
+
+
+def read_all(
+    read: Callable[[Path], T], files: Files, skipped: list[Skipped], title: str, chunk: int = 128
+) -> Iterator[tuple[int, T]]:
+    """Yield (row, read(path)) for each file that can be read, and add the others to `skipped`."""
+    workers = cpu_count()
+    chunk = max(1, min(chunk, len(files) // (4 * workers)))
+    starts = iter(range(0, len(files), chunk))
+    # Unlike the standard process pool, loky needs no `if __name__ == "__main__"` in the user's script.
+    executor = (
+        nullcontext(get_reusable_executor(workers, initializer=_leave_ctrl_c_to_parent))
+        if len(files) >= PROCESSES_FROM
+        else ThreadPoolExecutor(workers)
+    )
+    with executor as pool, progress_bar() as bar:
+        task = bar.add_task(title, total=len(files))
+        pending: deque = deque()
+        while True:
+            while len(pending) < 2 * workers and (start := next(starts, None)) is not None:
+                part = Files(files.root.absolute(), files.names[start : start + chunk])
+                pending.append((start, pool.submit(_read_some, read, part)))
+            if not pending:
+                return
+            first, future = pending.popleft()
+            for row, result in enumerate(future.result(), first):
+                if isinstance(result, Skipped):
+                    skipped.append(result)
+                else:
+                    yield row, result
+            bar.advance(task, chunk)
+
+
+def _read_some(read: Callable[[Path], T], files: Files) -> list[T | Skipped]:
+    results: list[T | Skipped] = []
+    for name in files:
+        try:
+            results.append(read(files.root / name))
+        except Exception as error:  # decoders raise every kind of error on damaged files
+            results.append(Skipped(name, getattr(error, "strerror", None) or str(error) or type(error).__name__))
+    return results
+
+
+def _leave_ctrl_c_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

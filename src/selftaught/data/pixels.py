@@ -1,0 +1,82 @@
+"""How a file's values become a square of numbers from 0 to 1. Training, embedding and exports share this rule."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from selftaught.data.decode import Raster, decode
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """8-bit files span 0 to 255. Deeper ones span `low` to `high` in each band, and are clipped there."""
+
+    channels: int
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Pixels":
+        deep = record["high"] is not None
+        return cls(record["channels"], *(tuple(record[end]) for end in ("low", "high") if deep))
+
+    def read(self, path: Path, side: int, quick: bool = False) -> tuple[np.ndarray, float]:
+        """The whole image as (channels, side, side), and its width over its height.
+
+        The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
+        """
+        picture = decode(path, side if quick else None)
+        if isinstance(picture, Raster):
+            height, width = picture.values.shape[:2]
+            bands = [_resize(Image.fromarray(band), side) for band in self._unit(picture)]
+            unit = np.stack(bands).clip(0, 1)
+            return unit if self.high else (unit * 255).round().astype(np.uint8), width / height
+        self._check_bands(1 if picture.mode == "L" else 3)
+        mode = "L" if self.channels == 1 else "RGB"
+        resized = _resize(picture if picture.mode == mode else picture.convert(mode), side)
+        square = np.atleast_3d(resized).transpose(2, 0, 1)
+        return square / np.float32(255) if self.high else square, picture.width / picture.height
+
+    def _unit(self, raster: Raster) -> np.ndarray:
+        """(channels, H, W) from 0 to 1."""
+        values, opacity = measurements(raster), None
+        if raster.alpha != "none" and values.shape[2] != self.channels:
+            values, opacity = values[..., :-1], np.nan_to_num(values[..., -1:]) / full_scale(raster.values)
+        self._check_bands(values.shape[2])
+        if values.shape[2] == 3 and self.channels == 1:
+            values = values @ np.array(LUMA, np.float32)[:, None]
+        low, high = self._span(raster.values)
+        unit = np.nan_to_num((values - low) / (high - low)).clip(0, 1)
+        if opacity is not None:
+            unit = 1 + (unit - 1) * opacity  # on white, as viewers show it
+        return np.broadcast_to(unit, (*unit.shape[:2], self.channels)).transpose(2, 0, 1)
+
+    def _span(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.high and values.dtype != np.uint8:
+            return np.array(self.low, np.float32), np.array(self.high, np.float32)
+        if values.dtype.kind == "i" or values.max() > 1.01 * full_scale(values):
+            raise ValueError(f"it holds {values.dtype} values, but the model reads 8-bit images; save it with 8 bits")
+        return np.zeros(1, np.float32), np.full(1, full_scale(values), np.float32)
+
+    def _check_bands(self, bands: int) -> None:
+        if bands != self.channels and {bands, self.channels} != {1, 3}:
+            raise ValueError(f"it has {bands} bands, but the model reads {self.channels}")
+
+
+def measurements(raster: Raster) -> np.ndarray:
+    """(H, W, bands) as float32, with NaN where there is no data."""
+    missing = ~np.isfinite(raster.values) | (raster.values == raster.nodata if raster.nodata is not None else False)
+    return np.where(missing, np.float32("nan"), raster.values).astype(np.float32)
+
+
+def full_scale(values: np.ndarray) -> float:
+    return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
+
+
+def _resize(image: Image.Image, side: int) -> np.ndarray:
+    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))

@@ -1,0 +1,103 @@
+"""The store: images decoded once into a memory-mapped array in the user's cache, shared by runs."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from selftaught.atomic import replacing, write_json
+from selftaught.data.files import Files, Skipped, sample_rows
+from selftaught.data.parallel import read_all
+from selftaught.data.pixels import Pixels
+from selftaught.data.survey import survey
+from selftaught.errors import require
+
+VERSION = 1  # raise it when the same files would be stored differently
+
+
+@dataclass(frozen=True)
+class Store:
+    files: Files  # those that were read; `files.skipped` has the others
+    images: np.ndarray  # (N, channels, side, side), uint8 or int16, from 0 to the type's largest value
+    aspects: np.ndarray  # (N,) width over height before squaring
+    pixels: Pixels
+    digest: str  # of the content, so it survives moving or copying the folder
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Each channel's mean and deviation, on the scale of 0 to 1."""
+        rows = sample_rows(len(self), max(16, 2**23 // self.images[0].size))
+        sample = self.images[np.sort(rows)] / np.iinfo(self.images.dtype).max
+        deviation = sample.std((0, 2, 3))
+        return tuple(sample.mean((0, 2, 3)).tolist()), tuple(np.where(deviation > 1e-4, deviation, 1).tolist())
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SELFTAUGHT_CACHE") or user_cache_path("selftaught"))
+
+
+def open_store(files: Files, side: int, pixels: Pixels | None = None) -> Store:
+    """The store of these files, built if it is not there. Without `pixels`, the files decide how they are read."""
+    key = hashlib.sha256(f"{VERSION} {files.stamp()} {side} {pixels}".encode()).hexdigest()[:24]
+    folder = cache_folder() / key
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds copies of the user's images
+    with FileLock(folder / "lock"):
+        try:
+            return _load(folder, files, side)
+        except (OSError, ValueError, EOFError):  # not built yet, or damaged
+            _build(folder, files, side, pixels or survey(files))
+            return _load(folder, files, side)
+
+
+def _dtype(pixels: Pixels) -> np.dtype:
+    return np.dtype(np.int16 if pixels.high else np.uint8)  # torch indexes int16 on every device, unlike uint16
+
+
+def _read(path: Path, pixels: Pixels, side: int) -> tuple[bytes, float]:
+    image, aspect = pixels.read(path, side, quick=True)
+    if pixels.high:
+        image = (image * np.iinfo(np.int16).max).round().astype(np.int16)
+    return image.tobytes(), aspect
+
+
+def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
+    each = pixels.channels * side * side * _dtype(pixels).itemsize
+    require(
+        each * len(files) < shutil.disk_usage(folder).free,
+        f"Storing {len(files):,} images at {side} px needs {each * len(files) / 1e9:.1f} GB, more than is free in "
+        f"{cache_folder()}. Free some space, lower --size, or set SELFTAUGHT_CACHE to a folder on a larger disk.",
+    )
+    skipped: list[Skipped] = []
+    aspects = np.zeros(len(files), np.float32)  # zero marks a skipped file
+    digest = hashlib.sha256()
+    read = partial(_read, pixels=pixels, side=side)
+    with replacing(folder / "images.bin") as path, path.open("wb") as file:
+        for row, (image, aspect) in read_all(read, files, skipped, "Decoding", chunk=math.ceil(2**20 / each)):
+            aspects[row] = aspect
+            file.write(image)
+            digest.update(image)
+    if not aspects.any():
+        raise files.none_readable(skipped)
+    np.save(folder / "aspects.npy", aspects)
+    record = {"pixels": asdict(pixels), "skipped": [asdict(item) for item in skipped], "digest": digest.hexdigest()}
+    write_json(folder / "store.json", record)
+
+
+def _load(folder: Path, files: Files, side: int) -> Store:
+    record = json.loads((folder / "store.json").read_text())
+    pixels = Pixels.from_record(record["pixels"])
+    aspects = np.load(folder / "aspects.npy")
+    read = aspects > 0
+    images = np.memmap(folder / "images.bin", _dtype(pixels), "r", shape=(int(read.sum()), pixels.channels, side, side))
+    skipped = files.skipped + [Skipped(**item) for item in record["skipped"]]
+    return Store(Files(files.root, files.names[read], skipped), images, aspects[read], pixels, record["digest"])

@@ -1,0 +1,80 @@
+"""What a set of files holds: its image size, bands and range of values."""
+
+import math
+import statistics
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from selftaught.data.decode import Raster, decode, read_header
+from selftaught.data.files import Files, Skipped
+from selftaught.data.parallel import read_all
+from selftaught.data.pixels import Pixels, full_scale, measurements
+from selftaught.errors import UserError
+
+SAMPLE = 256
+TAIL = 0.01  # percent of values clipped at each end, so that a hot pixel does not set the scale
+
+
+def typical_side(files: Files) -> int:
+    """The median image's side, were it square."""
+    skipped: list[Skipped] = []
+    for part in (files.sample(SAMPLE), files):
+        skipped.clear()
+        if sides := [header.side for _, header in read_all(read_header, part, skipped, "Reading sizes")]:
+            return statistics.median_high(sides)
+    raise files.none_readable(skipped)
+
+
+def survey(files: Files) -> Pixels:
+    """Work out how to read these files. Every header is read, so one colour image among grey ones keeps its colour."""
+    skipped: list[Skipped] = []
+    examples: dict[int, int] = {}  # band count -> a row that has it
+    deep, claimed = np.zeros((2, len(files)), bool)
+    for row, header in read_all(read_header, files, skipped, "Reading headers", chunk=512):
+        examples.setdefault(header.bands, row)
+        deep[row], claimed[row] = header.deep, header.alpha == "claimed"
+    if not examples:
+        raise files.none_readable(skipped)
+    if len(examples) > 1 and set(examples) != {1, 3}:
+        found = ", ".join(f"{files.name(row)} has {bands}" for bands, row in examples.items())
+        raise UserError(f"The images in {files.root} differ in their bands: {found}. Use one kind at a time.")
+    channels, readable = max(examples), len(files) - len(skipped)
+    if claimed.sum() == readable and _alpha_is_a_band(files.take(claimed)):
+        channels += 1
+    if not deep.any():
+        return Pixels(channels)
+    return _measure_range(files.take(deep), channels, beside_8_bit=deep.sum() < readable)
+
+
+def _some_values(path: Path) -> tuple[np.ndarray, float, bool]:
+    """Some 50,000 of a file's values as (pixels, bands), their type's full scale, and whether the last is alpha."""
+    raster = decode(path)
+    assert isinstance(raster, Raster)
+    stride = math.ceil(math.sqrt(raster.values.size / 50_000))
+    values = measurements(raster._replace(values=raster.values[::stride, ::stride]))
+    return values.reshape(-1, values.shape[2]), full_scale(raster.values), raster.alpha != "none"
+
+
+def _alpha_is_a_band(files: Files) -> bool:
+    """Real transparency is mostly all or nothing; a measurement lies in between."""
+    sample = read_all(_some_values, files.sample(32), [], "Reading values")
+    between = [np.isin(values[:, -1], (0, full), invert=True).mean() for _, (values, full, _) in sample]
+    return bool(between) and statistics.mean(between) > 0.5
+
+
+def _measure_range(files: Files, channels: int, beside_8_bit: bool) -> Pixels:
+    parts = []
+    for _, (values, _, alpha) in read_all(_some_values, files.sample(SAMPLE), [], "Reading values"):
+        bands = values[:, :-1] if alpha and values.shape[1] != channels else values
+        parts.append(np.broadcast_to(bands, (len(bands), channels)))
+    if not parts:  # all damaged; decoding will say so
+        return Pixels(channels)
+    pooled = np.concatenate(parts)
+    with warnings.catch_warnings(action="ignore"):  # a band may be all NaN
+        low, high = np.nan_to_num(np.nanpercentile(pooled, (TAIL, 100 - TAIL), axis=0))
+        high = np.where(high > low, high, np.nan_to_num(np.nanmax(pooled, axis=0)))
+    if beside_8_bit and low.min() >= 0:  # the 8-bit files are not stretched, so use these files' bit depth
+        low, high = np.zeros(channels), np.full(channels, 2.0 ** math.ceil(math.log2(high.max() + 1)) - 1)
+    return Pixels(channels, tuple(low.tolist()), tuple(np.where(high > low, high, low + 1).tolist()))

@@ -1,0 +1,169 @@
+"""The training loop."""
+
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from selftaught.atomic import write_json
+from selftaught.console import duration, progress_bar, say, warn
+from selftaught.data.batches import Source
+from selftaught.devices import best_precision, seeded, tuned
+from selftaught.engine.monitors import Monitor, Row, diagnose
+from selftaught.engine.plan import Budget, Plan, Runtime, make_plan, speed_up
+from selftaught.engine.records import CHECKPOINT, Position, Records
+from selftaught.engine.step import Stepper
+from selftaught.errors import UserError, require
+from selftaught.method import Method
+
+PLAN = "plan.json"
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on request, and its checkpoint is saved."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: int
+    epochs: float
+    images_per_second: float
+    warnings: list[str]
+    history: list[Row]
+
+
+def train(
+    method: Method,
+    source: Source,
+    folder: Path,
+    budget: Budget,
+    device: torch.device,
+    seed: int = 0,
+    runtime: Runtime = Runtime(),  # noqa: B008 - frozen
+    monitor: Monitor | None = None,
+) -> Outcome:
+    """Train `method` in place, or carry on from the checkpoint in `folder`."""
+    try:
+        with tuned(device), seeded(seed):
+            stepper = Stepper(method, source, device, seed, runtime.precision or best_precision(device))
+            with closing(Records(folder, stepper)) as records:
+                return Loop(stepper, records, budget, runtime, monitor).run()
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"{device} ran out of memory. Lower --batch-size or --size.") from error
+
+
+class Loop:
+    def __init__(
+        self, stepper: Stepper, records: Records, budget: Budget, runtime: Runtime, monitor: Monitor | None
+    ) -> None:
+        self.stepper, self.records, self.runtime, self.monitor = stepper, records, runtime, monitor
+        self.warnings: list[str] = []
+        if (records.folder / CHECKPOINT).exists():
+            self.plan = Plan(**json.loads((records.folder / PLAN).read_text()))
+            self.at = records.restore()
+            speed_up(stepper, self.plan.compile, runtime)
+        else:
+            before = monitor() if monitor else {}
+            self.plan = make_plan(stepper, budget, runtime, monitor)
+            self.at = Position()
+            write_json(records.folder / PLAN, asdict(self.plan))
+            records.rewind(self.at)
+            records.log(0, before)
+            records.save(self.at)
+
+    def run(self) -> Outcome:
+        steps, epochs = self.plan.steps, self.plan.steps / self.stepper.steps_per_epoch
+        expected = duration((steps - self.at.step) * self.plan.seconds_per_step)
+        start = f"Resuming at step {self.at.step:,} of" if self.at.step else "Training for"
+        say(f"{start} {steps:,} steps ({epochs:.3g} epochs): about {expected}.")
+        saved, warm = time.perf_counter(), False
+        with progress_bar() as bar, _stop_requests() as stop:
+            task = bar.add_task("Training", total=steps, completed=self.at.step)
+            while self.at.step < steps:
+                if row := self.advance(timed=warm or self.at.step + self.plan.log_every >= steps):
+                    bar.update(task, completed=self.at.step, description=f"Training, loss {row['loss']:.3f}")
+                    self.record(row)
+                warm = True
+                if stop.is_set() or time.perf_counter() - saved >= self.runtime.checkpoint_seconds:
+                    self.records.save(self.at)
+                    saved = time.perf_counter()
+                if stop.is_set():
+                    raise Interrupted(f"Saved at step {self.at.step:,} of {steps:,}. The same command carries on.")
+            self.records.save(self.at)
+        self.diagnose()
+        if dropped := len(self.at.dropped):
+            self.warnings.append(f"{dropped} of the steps gave numbers that were not finite, and were left out.")
+        rate = self.at.timed_steps * self.stepper.batch_size / max(self.at.timed_seconds, 1e-9)
+        return Outcome(steps, epochs, rate, self.warnings, self.records.history)
+
+    def advance(self, timed: bool) -> Row | None:
+        """Take the steps up to the next log entry, and return their mean figures if there are any."""
+        end = min(self.at.step + self.plan.log_every, self.plan.steps)
+        numbers = [step for step in range(self.at.step, end) if step not in self.at.dropped]
+        self.at.step = end
+        if not numbers:
+            return None
+        began = time.perf_counter()
+        figures = torch.stack([self.stepper(step, self.plan.steps) for step in numbers]).cpu()
+        if not (finite := figures.isfinite().all(1)).all():
+            self.drop(numbers[finite.tolist().index(False)])
+            return None
+        if timed:
+            self.at.timed_steps += len(numbers)
+            self.at.timed_seconds += time.perf_counter() - began
+        rate = self.stepper.phases[0].optim.rate(end - 1, self.plan.steps) * self.stepper.phases[0].optim.lr
+        return dict(zip(self.stepper.names, figures.mean(0).tolist(), strict=True)) | {"lr": rate}
+
+    def drop(self, step: int) -> None:
+        """Replay from the checkpoint without this step. That cleans all state, and costs a healthy step nothing."""
+        dropped = [*self.at.dropped, step]
+        self.at = self.records.restore()
+        self.at.dropped = dropped
+        require(
+            sum(earlier > step - 20 for earlier in dropped) < min(3, self.plan.steps),
+            f"The loss or its gradient is not finite around step {step + 1}; the checkpoint of step {self.at.step} is "
+            "kept. Start again with a lower rate (--set lr=...) or with --set precision=fp32.",
+        )
+
+    def record(self, row: Row) -> None:
+        step = self.at.step
+        checked = self.monitor is not None and (step % self.plan.check_every == 0 or step == self.plan.steps)
+        if self.monitor and checked:
+            row = row | self.monitor()
+        self.records.log(step, row)
+        if checked:
+            shown = (f"{name} {row[name]:.3g}" for name in row if name not in ("lr", "gradient_norm"))
+            say(f"  step {step:,}: {', '.join(shown)}")
+            if step > self.plan.steps / 3:  # earlier, a slow start looks like a stall
+                self.diagnose()
+
+    def diagnose(self) -> None:
+        found = diagnose(self.records.history, self.stepper.method.chance(), len(self.stepper.source))
+        for warning in () if self.warnings else found:
+            warn(warning)
+        self.warnings = found
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM sets the event, so the loop can stop between steps. A second one stops it at once."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {kind: signal.signal(kind, request) for kind in kinds}
+    try:
+        yield stop
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)

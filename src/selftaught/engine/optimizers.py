@@ -1,0 +1,150 @@
+"""SGD, AdamW, LARS and Muon.
+
+Their state is buffers and their rate a tensor, so one code path is saved with the model, runs on every device and
+replays inside a CUDA graph.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from selftaught.method import Group, Optim
+
+
+class Rule(nn.Module):
+    """Updates `weights` from their gradients."""
+
+    def __init__(self, weights: list[nn.Parameter], optim: Optim) -> None:
+        super().__init__()
+        self.weights: list[Tensor] = list(weights)  # a plain list: they are saved with the method
+        self.optim = optim
+        self.velocity = self.zeros("velocity")
+
+    def zeros(self, name: str) -> list[Tensor]:
+        state = [torch.zeros_like(weight) for weight in self.weights]
+        for number, tensor in enumerate(state):
+            self.register_buffer(f"{name}{number}", tensor)
+        return state
+
+    def update(self, gradients: list[Tensor], lr: Tensor) -> None:
+        """May overwrite `gradients`."""
+        raise NotImplementedError
+
+
+class SGD(Rule):
+    def update(self, gradients: list[Tensor], lr: Tensor) -> None:
+        if self.optim.weight_decay:
+            torch._foreach_add_(gradients, self.weights, alpha=self.optim.weight_decay)
+        self.rescale(gradients)
+        torch._foreach_mul_(self.velocity, self.optim.momentum)
+        torch._foreach_add_(self.velocity, gradients)
+        torch._foreach_sub_(self.weights, torch._foreach_mul(self.velocity, lr))
+
+    def rescale(self, gradients: list[Tensor]) -> None:
+        pass
+
+
+class LARS(SGD):
+    """SGD whose step for each layer is in proportion to the layer's norm."""
+
+    trust = 0.001
+
+    def rescale(self, gradients: list[Tensor]) -> None:
+        weight, gradient = (torch.stack(torch._foreach_norm(tensors)) for tensors in (self.weights, gradients))
+        ratio = torch.where((weight > 0) & (gradient > 0), self.trust * weight / gradient, 1)
+        torch._foreach_mul_(gradients, ratio.unbind())
+
+
+class AdamW(Rule):
+    beta2 = 0.999
+    steps: Tensor
+
+    def __init__(self, weights: list[nn.Parameter], optim: Optim) -> None:
+        super().__init__(weights, optim)
+        self.square = self.zeros("square")
+        self.register_buffer("steps", torch.zeros((), device=weights[0].device))
+
+    def update(self, gradients: list[Tensor], lr: Tensor) -> None:
+        self.steps += 1
+        torch._foreach_lerp_(self.velocity, gradients, 1 - self.optim.momentum)
+        torch._foreach_mul_(self.square, self.beta2)
+        torch._foreach_addcmul_(self.square, gradients, gradients, 1 - self.beta2)
+        divisors = torch._foreach_sqrt(self.square)
+        torch._foreach_div_(divisors, (1 - self.beta2**self.steps).sqrt())
+        torch._foreach_add_(divisors, 1e-8)
+        torch._foreach_div_(divisors, lr / (1 - self.optim.momentum**self.steps))
+        if self.optim.weight_decay:
+            torch._foreach_mul_(self.weights, 1 - lr * self.optim.weight_decay)
+        torch._foreach_addcdiv_(self.weights, self.velocity, divisors, -1)
+
+
+class Muon(Rule):
+    """Nesterov momentum, with each matrix's update made nearly orthogonal."""
+
+    def update(self, gradients: list[Tensor], lr: Tensor) -> None:
+        torch._foreach_lerp_(self.velocity, gradients, 1 - self.optim.momentum)
+        torch._foreach_lerp_(gradients, self.velocity, self.optim.momentum)
+        torch._foreach_mul_(self.weights, 1 - lr * self.optim.weight_decay)
+        alike = defaultdict(list)
+        for weight, gradient in zip(self.weights, gradients, strict=True):
+            alike[weight.shape].append((weight.movedim(1, -1), gradient.movedim(1, -1).flatten(1)))  # channels-last
+        for pairs in alike.values():
+            updates = torch.stack([gradient for _, gradient in pairs])
+            rows, columns = updates.shape[1:]
+            step = -lr * max(1, rows / columns) ** 0.5
+            for (weight, _), update in zip(pairs, orthogonalise(updates), strict=True):
+                weight.addcmul_(update.reshape(weight.shape), step)
+
+
+def orthogonalise(x: Tensor, steps: int = 4) -> Tensor:
+    """Push the singular values of each matrix in `x` towards 1, by Newton-Schulz steps X <- p(X X^T) X.
+
+    The steps are gathered on the small Gram matrix, so the wide one is multiplied twice in all, not twice a step.
+    """
+    if x.shape[1] > x.shape[2]:
+        return orthogonalise(x.mT, steps).mT
+    gram = x @ x.mT
+    square_norm = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-20
+    gram /= square_norm
+    factor = _quintic(gram)
+    product = factor / square_norm.sqrt()
+    for _ in range(steps - 1):
+        gram = factor @ gram @ factor
+        factor = _quintic(gram)
+        product = factor @ product
+    return product @ x
+
+
+def _quintic(gram: Tensor) -> Tensor:
+    polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    polynomial.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return polynomial
+
+
+class Optimizer(nn.ModuleList):
+    """One rule for each group's matrices and kernels, and one without decay for the rest."""
+
+    def __init__(self, groups: list[Group], optim: Optim) -> None:
+        super().__init__()
+        rules = {"sgd": (SGD, SGD), "lars": (LARS, SGD), "adamw": (AdamW, AdamW), "muon": (Muon, AdamW)}
+        for_matrices, for_vectors = rules[optim.optimizer]
+        plain = replace(optim, weight_decay=0.0)
+        if for_matrices is Muon:
+            plain = replace(plain, lr=optim.vector_lr, momentum=0.9)
+        for parameters, rate in groups:
+            for rule, settings, matrices in ((for_matrices, optim, True), (for_vectors, plain, False)):
+                if weights := [weight for weight in parameters if (weight.ndim in (2, 4)) == matrices]:
+                    self.append(rule(weights, replace(settings, lr=settings.lr * rate)))
+        self.weights = [weight for rule in self.rules() for weight in rule.weights]
+
+    def rules(self) -> list[Rule]:
+        return [rule for rule in self if isinstance(rule, Rule)]
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor], rate: Tensor) -> None:
+        """`gradients` are in the order of `weights`; `rate` is the share of the full rate."""
+        remaining = iter(gradients)
+        for rule in self.rules():
+            rule.update([next(remaining) for _ in rule.weights], rate * rule.optim.lr)

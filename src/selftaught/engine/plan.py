@@ -1,0 +1,117 @@
+"""Turning a budget into a number of steps, and deciding which speed-ups repay their cost."""
+
+import importlib.util
+import math
+import os
+import shutil
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from selftaught.console import say
+from selftaught.engine.monitors import Monitor
+from selftaught.engine.step import Stepper
+from selftaught.errors import require
+from selftaught.settings import within
+
+DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
+DEFAULT_STEPS = 200  # and the fewest steps it takes, time allowing
+# Seconds of training beyond which compiling saves more than it costs.
+COMPILE_BEYOND = {"cuda": 120, "cpu": 1200}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most one of epochs, steps and minutes. Minutes count from when the budget was made."""
+
+    epochs: float | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    began: float = field(default_factory=time.perf_counter)
+
+    def __post_init__(self) -> None:
+        given = {name: value for name in ("epochs", "steps", "minutes") if (value := getattr(self, name)) is not None}
+        require(len(given) < 2, f"Give only one of --{' and --'.join(given)}.")
+        for name, value in given.items():
+            require(0 < value < math.inf, f"--{name} must be above zero, but is {value}.")
+
+    def seconds_left(self) -> float:
+        return 60 * (self.minutes or DEFAULT_MINUTES) - (time.perf_counter() - self.began)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How steps are carried out. None leaves the choice to the engine."""
+
+    precision: Literal["fp32", "bf16", "fp16"] | None = None
+    compile: bool | None = None
+    cuda_graph: bool | None = None
+    checkpoint_seconds: float = 60.0
+
+    def __post_init__(self) -> None:
+        within(self, 0, math.inf, "checkpoint_seconds")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Stored in the run, so that resuming repeats every choice that depended on a clock."""
+
+    steps: int
+    compile: bool
+    seconds_per_step: float
+    log_every: int  # steps; the host waits for the device only this often
+    check_every: int
+
+
+def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monitor | None) -> Plan:
+    """Time a few steps, and leave `stepper` sped up as the plan says."""
+    fixed = budget.steps or (budget.epochs and math.ceil(budget.epochs * stepper.steps_per_epoch))
+    usual = max(DEFAULT_STEPS, stepper.method.epochs * stepper.steps_per_epoch)
+    check_seconds = monitor.seconds if monitor else 0.0
+
+    def lay_out(pace: float) -> tuple[int, int]:
+        """Steps, and checks: from 1 to 10, within a twentieth of the time."""
+        seconds = fixed * pace if fixed else budget.seconds_left()
+        checks = max(1, min(10, int(seconds / 20 / max(check_seconds, 1e-3))))
+        spare = check_seconds * (checks + 4)  # the final calibration costs about four checks
+        affordable = max(1, int(0.99 * max(seconds - spare, seconds / 2) / pace))
+        return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
+
+    pace = _time_step(stepper, patience=min(5, budget.seconds_left() / 100), most=max(1, int(fixed or 400) // 20))
+    repays = lay_out(pace)[0] * pace > COMPILE_BEYOND.get(stepper.device.type, math.inf)
+    compile = runtime.compile if runtime.compile is not None else repays and can_compile(stepper)
+    require(
+        not compile or can_compile(stepper),
+        "Cannot compile: that needs a C++ compiler, Triton on a GPU, and a method of fixed shapes. Use compile=false.",
+    )
+    if speed_up(stepper, compile, runtime):
+        pace = _time_step(stepper, patience=2, most=200)
+    steps, checks = lay_out(pace)
+    log_every = max(1, min(round(0.5 / pace), steps // 20, 100))
+    return Plan(steps, compile, pace, log_every, check_every=log_every * math.ceil(steps / checks / log_every))
+
+
+def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
+    compile = compile and can_compile(stepper)  # a run may resume on another machine
+    graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and runtime.cuda_graph is not False
+    if compile:
+        say("Compiling the step. This takes a minute or two, once.")
+    stepper.speed_up(compile, graph)
+    return compile or graph
+
+
+def can_compile(stepper: Stepper) -> bool:
+    has_triton = stepper.device.type != "cuda" or importlib.util.find_spec("triton")
+    return bool(stepper.method.fixed_shapes and has_triton and shutil.which(os.environ.get("CXX", "g++")))
+
+
+def _time_step(stepper: Stepper, patience: float, most: int) -> float:
+    """Seconds a step. The first is slow, as it claims memory, and counts only if no other is taken."""
+    times: list[float] = []
+    with stepper.rehearsal():
+        while len(times) < most and (len(times) < 2 or sum(times[1:]) < patience):
+            began = time.perf_counter()
+            stepper(len(times), 1000).cpu()
+            times.append(time.perf_counter() - began)
+    return statistics.median(times[1:] or times)

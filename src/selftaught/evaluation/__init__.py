@@ -1,0 +1,18 @@
+"""Scores from features."""
+
+from selftaught.evaluation.health import effective_rank, spread
+from selftaught.evaluation.knn import knn_predict
+from selftaught.evaluation.probes import Probe, fit_logistic, fit_ridge
+from selftaught.evaluation.scores import FewLabels, accuracy, few_label_curve
+
+__all__ = [
+    "FewLabels",
+    "Probe",
+    "accuracy",
+    "effective_rank",
+    "few_label_curve",
+    "fit_logistic",
+    "fit_ridge",
+    "knn_predict",
+    "spread",
+]

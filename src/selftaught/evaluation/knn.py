@@ -1,0 +1,31 @@
+"""Nearest neighbours by cosine, in bounded memory."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BLOCK = 2**24  # similarities held at once
+
+
+def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The cosines and the rows of each query's `k` nearest in `bank`, best first: both (queries, k)."""
+    scale = 1 / bank.norm(dim=1).clamp(min=1e-12)  # in place of a normalised copy of the bank
+    found = [
+        (F.normalize(block) @ bank.T).mul_(scale).topk(min(k, len(bank)))
+        for block in queries.split(max(16, BLOCK // len(bank)))
+    ]
+    return torch.cat([block.values for block in found]), torch.cat([block.indices for block in found])
+
+
+def neighbours_for(labels: Tensor) -> int:
+    """200, or half the mean class if that is less; a vote wider than a class favours the large ones."""
+    return max(1, min(200, len(labels) // len(labels.unique()) // 2))
+
+
+def knn_predict(
+    bank: Tensor, labels: Tensor, queries: Tensor, k: int | None = None, temperature: float = 0.1
+) -> Tensor:
+    """Each of the nearest votes for its class with weight exp(cosine / temperature)."""
+    cosines, rows = nearest(queries, bank, k or neighbours_for(labels))
+    votes = cosines.new_zeros(len(queries), int(labels.max()) + 1)
+    return votes.scatter_add_(1, labels[rows], ((cosines - 1) / temperature).exp()).argmax(1)

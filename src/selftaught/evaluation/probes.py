@@ -1,0 +1,103 @@
+"""Linear classifiers on frozen features. Each picks its penalty from the training rows alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from selftaught.evaluation.splits import assign_folds
+
+PENALTIES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5)  # on the mean loss, for standardised features
+FOLDS = 5
+
+
+class Probe(NamedTuple):
+    weight: Tensor  # (classes, d)
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+
+def fit_logistic(features: Tensor, labels: Tensor, classes: int, groups: np.ndarray | None = None) -> Probe:
+    """Multinomial logistic regression, with the penalty that gives the least loss on held-out rows."""
+    mean, deviation = features.mean(0), features.std(0, correction=0)
+    deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
+    x = (features - mean) / deviation
+    # Along the principal axes each weight's curvature is roughly known, which L-BFGS then need not learn.
+    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
+    variances, axes = variances[-len(x) :].clamp(min=0), axes[:, -len(x) :]
+    x = torch.cat([x @ axes, x.new_ones(len(x), 1)], dim=1)
+    targets = F.one_hot(labels, classes).to(x.dtype)
+
+    fold = torch.from_numpy(assign_folds(labels.numpy(), np.full(len(x), "") if groups is None else groups, FOLDS))
+    used = [number for number in range(FOLDS) if (fold == number).any()][: 1 if len(x) > 2500 else FOLDS]
+    splits = [(x[fold != number], targets[fold != number], fold == number) for number in used]
+    weights = [x.new_zeros(x.shape[1], classes)] * max(1, len(splits))
+    best = torch.inf, 1.0, weights[0]
+    for penalty in PENALTIES if splits else ():
+        weights = [_minimise(a, b, variances, penalty, w) for (a, b, _), w in zip(splits, weights, strict=True)]
+        loss = sum(
+            F.cross_entropy(x[held] @ w, labels[held], reduction="sum").item()
+            for (*_, held), w in zip(splits, weights, strict=True)
+        )
+        if loss > best[0]:
+            break
+        best = loss, penalty, weights[0]
+    solution = _minimise(x, targets, variances, best[1], best[2])
+    weight = (axes @ solution[:-1]).T / deviation
+    return Probe(weight, solution[-1] - weight @ mean)
+
+
+def _minimise(x: Tensor, targets: Tensor, variances: Tensor, penalty: float, start: Tensor) -> Tensor:
+    """Mean cross-entropy plus penalty * |weights|^2 / 2. The last column of `x` is the constant, left free."""
+    penalties = F.pad(torch.full_like(variances, penalty), (0, 1))[:, None]
+    scale = (0.1 * F.pad(variances, (0, 1), value=1)[:, None] + penalties).rsqrt()
+    point = start / scale
+    search = torch.optim.LBFGS(
+        [point], max_iter=100, history_size=10, tolerance_grad=1e-4, line_search_fn="strong_wolfe"
+    )
+
+    def evaluate() -> Tensor:
+        weights = point * scale
+        log_p = (x @ weights).log_softmax(1)
+        point.grad = (penalties * weights + ((log_p.exp() - targets).T @ x).T / len(x)) * scale
+        return (penalties * weights**2).sum() / 2 - (log_p * targets).sum() / len(x)
+
+    search.step(evaluate)
+    return point * scale
+
+
+def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
+    """Least squares on one-hot targets, each class weighing the same. Made for few labels.
+
+    Leave-one-out predictions come in closed form. They pick the penalty, and scale the scores into honest logits.
+    """
+    counts = labels.bincount(minlength=classes)
+    share = (1 / counts[labels].double() / (counts > 0).sum())[:, None]  # (N, 1), summing to 1
+    x, targets = features.double(), F.one_hot(labels, classes).double()
+    mean, prior = (share * x).sum(0), (share * targets).sum(0)
+    u, s, vh = torch.linalg.svd((x - mean) * share.sqrt(), full_matrices=False)
+    projected = u.T @ ((targets - prior) * share.sqrt())
+
+    def left_out(penalty: Tensor) -> Tensor:
+        shrink = s**2 / (s**2 + penalty)
+        residuals = targets - prior - (u * shrink) @ projected / share.sqrt()
+        return targets - residuals / (1 - share - (u**2 @ shrink)[:, None]).clamp(min=1e-12)
+
+    penalties = (s.square().sum() + 1e-30) * torch.logspace(-5, -0.5, 10, dtype=torch.double)
+    known = counts[labels] > 1  # a class's only image tells nothing when it is left out
+    penalty, sharpness = penalties[-3], torch.tensor(4.0)
+    if known.any():
+        scales = torch.logspace(0, 1.6, 17, dtype=torch.double)
+        losses = torch.stack([_losses(left_out(p)[known], labels[known], share[known], scales) for p in penalties])
+        row, column = divmod(int(losses.argmin()), len(scales))
+        penalty, sharpness = penalties[row], scales[column]
+    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T
+    return Probe((sharpness * weight).float(), (sharpness * (prior - weight @ mean)).float())
+
+
+def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Tensor:
+    return torch.stack([F.cross_entropy(scale * scores, labels, reduction="none") @ share[:, 0] for scale in scales])

@@ -1,0 +1,38 @@
+"""Accuracies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from selftaught.evaluation.probes import fit_ridge
+from selftaught.evaluation.splits import draw_per_class
+
+DRAWS = 10
+
+
+@dataclass(frozen=True)
+class FewLabels:
+    labels_per_class: int
+    mean: float
+    std: float  # over the draws
+
+
+def accuracy(predicted: Tensor, labels: Tensor) -> float:
+    return (predicted == labels).double().mean().item()
+
+
+def few_label_curve(
+    train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor, counts: tuple[int, ...] = (1, 3, 10, 30)
+) -> list[FewLabels]:
+    """A probe's accuracy on seeded draws of a few labels a class. Every model gets the same draws."""
+    labels, classes = train_labels.numpy(), int(train_labels.max()) + 1
+    curve = []
+    for count in counts:
+        if count >= np.median(np.unique(labels, return_counts=True)[1]):  # every draw would be much the same
+            break
+        draws = [draw_per_class(labels, count, np.random.default_rng([count, draw])) for draw in range(DRAWS)]
+        probes = (fit_ridge(train[rows], train_labels[rows], classes) for rows in draws)
+        scores = [accuracy(probe(test).argmax(1), test_labels) for probe in probes]
+        curve.append(FewLabels(count, float(np.mean(scores)), float(np.std(scores, ddof=1))))
+    return curve

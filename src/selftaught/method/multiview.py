@@ -1,0 +1,52 @@
+"""The default method: many small views of each image, each pulled towards the sum of the others, under Muon.
+
+A view at half the working size costs a quarter as much, and the sum of several is a steadier target than one partner.
+"""
+
+import math
+from dataclasses import replace
+
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.losses import multiview_nce
+from selftaught.method.base import Job
+from selftaught.method.contrastive import Contrastive, ContrastiveSettings
+from selftaught.method.optim import USUAL
+from selftaught.model import Model
+from selftaught.nets.backbones import is_resnet
+from selftaught.nets.heads import Head, Layer
+from selftaught.views import Views
+
+
+class Multiview(Contrastive):
+    name = "multiview"
+    summary = "Many small views, each matched to the sum of the others. The default, and the quickest to learn."
+    public_start = True
+    epochs = 40
+
+    @classmethod
+    def defaults(cls, job: Job) -> ContrastiveSettings:
+        small = job.backbone == "tiny"
+        # The full rate is measured only on ResNets. Other pretrained weights move gently until theirs is.
+        gentle = job.pretrained and not (small or job.backbone == "resnet9" or is_resnet(job.backbone))
+        colour = {"brightness": 0.5, "contrast": 0.5, "saturation": 0.5, "hue": 0.12, "grey": 0.2}
+        return ContrastiveSettings(
+            augment=Views(views=4, view_scale=0.5, area=(0.1, 0.6), jitter=0.8, **colour),  # type: ignore[arg-type]
+            optim=replace(USUAL["muon"], backbone_rate=0.02 if gentle else 1.0),
+            batch_size=job.batch(64 if job.size > 64 and job.images < 20_000 else 128),
+            temperature=0.25,
+            hidden_width=512 if small else 2048,
+            output_width=128 if small else 256,
+        )
+
+    def __init__(self, model: Model, settings: ContrastiveSettings) -> None:
+        super().__init__(model, settings)
+        layers = Layer(settings.hidden_width or model.width), Layer(settings.output_width, norm="plain", relu=False)
+        model.head = Head(model.width, layers)
+
+    def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        return multiview_nce(z, self.settings.temperature)
+
+    def chance(self) -> float:
+        return math.log(self.settings.batch_size)

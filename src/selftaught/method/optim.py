@@ -1,0 +1,46 @@
+"""What a method asks of the optimiser. The engine carries it out."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from selftaught.settings import within
+
+
+@dataclass(frozen=True)
+class Optim:
+    optimizer: Literal["sgd", "adamw", "lars", "muon"]
+    lr: float
+    weight_decay: float  # of matrices and kernels; biases and norms get none
+    momentum: float = 0.9
+    vector_lr: float = 2e-3  # Muon leaves biases, norms and embeddings to AdamW, at this rate
+    backbone_rate: float = 1.0  # the backbone's rate, as a share of the heads'
+    warmup: float = 0.05  # share of the run
+    schedule: Literal["linear", "cosine", "constant"] = "cosine"
+
+    def __post_init__(self) -> None:
+        within(self, 0, math.inf, "lr", "weight_decay", "vector_lr", "backbone_rate")
+        within(self, 0, 0.9999, "momentum", "warmup")
+
+    def switched_to(self, optimizer: str) -> "Optim":
+        """Rates do not carry over between optimisers, so another one starts from its own usual values."""
+        if optimizer == self.optimizer or optimizer not in USUAL:
+            return self
+        usual = USUAL[optimizer]
+        return replace(usual, backbone_rate=self.backbone_rate, warmup=self.warmup, schedule=self.schedule)
+
+    def rate(self, step: int, steps: int) -> float:
+        """The share of the full rate at `step`, counted from zero. No step is wasted on a rate of zero."""
+        warm = math.ceil(self.warmup * steps)
+        if step < warm:
+            return (step + 1) / warm
+        done = (step - warm) / (steps - warm)
+        return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[self.schedule]
+
+
+USUAL = {
+    "sgd": Optim("sgd", lr=0.06, weight_decay=5e-4),
+    "adamw": Optim("adamw", lr=1e-3, weight_decay=0.05),
+    "lars": Optim("lars", lr=1.0, weight_decay=1e-6),
+    "muon": Optim("muon", lr=0.04, weight_decay=0.1, momentum=0.8, schedule="linear"),
+}

@@ -1,0 +1,6 @@
+"""The model that users get: weights, preprocessing and class names, and its folder on disk."""
+
+from selftaught.model.folder import load, save
+from selftaught.model.network import Embeddings, Model, Preprocessing
+
+__all__ = ["Embeddings", "Model", "Preprocessing", "load", "save"]

@@ -1,0 +1,94 @@
+"""A model on disk: `model.json` and `model.safetensors`. Loading never runs code from either."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from selftaught.atomic import replacing, write_json
+from selftaught.data.pixels import Pixels
+from selftaught.devices import pick_device, seeded
+from selftaught.errors import UserError, require
+from selftaught.model.network import Model, Preprocessing
+from selftaught.nets.backbones import OWN, Architecture, build_backbone
+from selftaught.nets.heads import Head, Layer
+from selftaught.nets.own import is_own, own_backbone
+
+FORMAT = 1
+
+
+def describe(model: Model) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "architecture": asdict(model.architecture),
+        "preprocessing": asdict(model.preprocessing),
+        "head": [asdict(layer) for layer in model.head.layers],
+    }
+
+
+def save(model: Model, folder: Path) -> None:
+    write_tensors(folder / "model.safetensors", model.state_dict())
+    write_json(folder / "model.json", describe(model))
+
+
+def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Model:
+    """The model in a run folder. One that was trained on your own module needs that `backbone` again."""
+    folder = Path(path).expanduser()
+    if not (folder / "model.json").is_file():
+        require(not (folder / "run.json").exists(), f"The run in {folder} is not finished. Run its command again.")
+        raise UserError(f"There is no model in {folder}. Give a run folder, public:NAME or random:NAME.")
+    record = read_record(folder / "model.json", FORMAT)
+    try:
+        with seeded(0):
+            model = _build(record, backbone)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{folder / 'model.json'} is damaged ({error!r}). Restore it from a copy.") from error
+    read_weights(model, folder / "model.safetensors")
+    return model.place(pick_device(device)).eval()
+
+
+def read_record(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object whose `format` this release knows."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+        version = int(record["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or was not written by selftaught ({error!r}).") from error
+    require(version <= newest, f"{path} has format {version}; this release reads up to {newest}. Upgrade selftaught.")
+    return record
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    # Copies, since safetensors refuses shared memory; and bytes, since its own files are private to their owner.
+    packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with replacing(path) as partial:
+        partial.write_bytes(safetensors.torch.save(packed, metadata))
+
+
+def read_weights(module: nn.Module, path: Path) -> None:
+    """Load strictly."""
+    try:
+        module.load_state_dict(safetensors.torch.load_file(path))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"Cannot read {path} as a safetensors file: {error}.") from error
+    except RuntimeError as error:
+        raise UserError(f"The weights in {path} do not fit the network: {str(error)[:400]}") from error
+
+
+def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
+    architecture, steps = Architecture(**record["architecture"]), record["preprocessing"]
+    pixels = Pixels.from_record(steps["pixels"])
+    preprocessing = Preprocessing(steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]))
+    if architecture.name != OWN:
+        net = build_backbone(architecture)
+    elif backbone is not None and is_own(backbone):
+        net = own_backbone(backbone)
+    else:
+        raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
+    model = Model(architecture, preprocessing, net)
+    model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
+    return model

@@ -1,0 +1,153 @@
+"""A backbone with its preprocessing, and the heads on top of it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from selftaught.data.files import Files, Skipped, find_images
+from selftaught.data.parallel import read_all
+from selftaught.data.pixels import Pixels
+from selftaught.devices import tuned
+from selftaught.errors import UserError, require
+from selftaught.nets.backbones import Architecture, output_width, patch_size
+from selftaught.nets.heads import Head
+from selftaught.views import unit_range
+
+BatchNorm = nn.modules.batchnorm._BatchNorm
+ImagePaths = str | Path | Sequence[str | Path] | Files
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Read by `pixels`, resize the whole image to size x size (bicubic), subtract `mean` and divide by `std`."""
+
+    size: int
+    pixels: Pixels
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    files: Files  # those that were read; `files.skipped` has the others
+    vectors: np.ndarray  # (N, width), float32
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.files)
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return self.files.skipped
+
+
+class Model(nn.Module):
+    """Called on images (B, C, H, W) from 0 to 1, it returns their features (B, width)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, preprocessing: Preprocessing, backbone: nn.Module) -> None:
+        super().__init__()
+        self.architecture, self.preprocessing, self.backbone = architecture, preprocessing, backbone
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
+        self.width = self._width_at(preprocessing.size)
+        self.head = Head(self.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.backbone(((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def place(self, device: torch.device) -> "Model":
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def set_size(self, size: int) -> None:
+        self._width_at(size)
+        self.preprocessing = replace(self.preprocessing, size=size)
+
+    def side_at(self, scale: float) -> int:
+        """The side nearest to this share of the working size that the backbone can read."""
+        patch, size = patch_size(self.architecture.name), self.preprocessing.size
+        side = min(size, patch * max(round(size * scale / patch), math.ceil(8 / patch)))
+        try:
+            return side if side == size or self._width_at(side) == self.width else size
+        except UserError:
+            return size
+
+    def embed(self, images: ImagePaths) -> Embeddings:
+        """The features of a folder, a file or a list of files."""
+        files = as_files(images)
+        skipped = list(files.skipped)
+        vectors, read = np.empty((len(files), self.width), np.float32), np.zeros(len(files), bool)
+        done = 0
+        for rows, batch in self._read(files, skipped):
+            vectors[done : done + len(rows)] = self.features([batch]).numpy()
+            read[rows], done = True, done + len(rows)
+        if not done:
+            raise files.none_readable(skipped)
+        return Embeddings(Files(files.root, files.names[read], skipped), vectors[:done])
+
+    @torch.no_grad()
+    def features(self, batches: Iterable[Tensor]) -> Tensor:
+        """On the CPU, in fp32 and evaluation mode."""
+        self.eval()
+        with tuned(self.device):
+            return torch.cat([self(unit_range(batch.to(self.device))).cpu() for batch in batches])
+
+    @torch.no_grad()
+    def calibrate(self, batches: Iterable[Tensor]) -> Tensor:
+        """Measure batch norm's statistics afresh on whole images, and return the features seen on the way.
+
+        Training leaves the statistics of small, distorted views, which can cost tens of points on whole images.
+        """
+        norms = {module: module.momentum for module in self.eval().modules() if isinstance(module, BatchNorm)}
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train().momentum = None  # a plain mean over the batches
+        seen = []
+        for batch in batches:
+            seen.append(self(batch))
+            self.head(seen[-1])
+        for norm, momentum in norms.items():
+            norm.eval().momentum = momentum
+        return torch.cat(seen).cpu()
+
+    def batch_size(self) -> int:
+        """For inference: small enough to stay in a CPU's cache, large enough to fill a GPU."""
+        pixels = 2**19 if self.device.type == "cpu" else 2**23
+        return min(1024, max(4, pixels // self.preprocessing.size**2))
+
+    def _read(self, files: Files, skipped: list[Skipped]) -> Iterator[tuple[list[int], Tensor]]:
+        read = partial(self.preprocessing.pixels.read, side=self.preprocessing.size)
+        stream = read_all(read, files, skipped, "Embedding", chunk=min(256, self.batch_size()))
+        while batch := list(islice(stream, self.batch_size())):
+            yield [row for row, _ in batch], torch.from_numpy(np.stack([image for _, (image, _) in batch]))
+
+    def _width_at(self, side: int) -> int:
+        name, channels = self.architecture.name, self.architecture.channels
+        require(side % patch_size(name) == 0, f"{name} needs a --size that is a multiple of {patch_size(name)}.")
+        try:
+            return output_width(self.backbone, channels, side)
+        except (AssertionError, RuntimeError, ValueError) as error:
+            problem = f"The backbone ({name}) cannot read {channels}-channel images of {side} px: {error}"
+            raise UserError(f"{problem}. Change --size or --backbone.") from error
+
+
+def as_files(images: ImagePaths) -> Files:
+    if isinstance(images, Files):
+        return images
+    if isinstance(images, str | Path):
+        return find_images(images)
+    require(len(images), "The list of images is empty.")
+    return Files.of(Path(), map(str, images))

@@ -1,0 +1,78 @@
+"""Models that have not met the user's images yet: public weights, or random ones."""
+
+from pathlib import Path
+
+from torch import nn
+
+from selftaught.data.files import Files
+from selftaught.data.pixels import Pixels
+from selftaught.data.survey import survey, typical_side
+from selftaught.devices import pick_device, seeded
+from selftaught.errors import require
+from selftaught.model.folder import load
+from selftaught.model.network import Model, Preprocessing
+from selftaught.nets import backbones
+from selftaught.nets.own import is_own, own_backbone
+
+ModelName = str | Path | Model
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+def backbone_name(backbone: str | nn.Module) -> str:
+    return backbones.OWN if is_own(backbone) else str(backbone)
+
+
+def new_model(
+    backbone: str | nn.Module, public: bool, size: int, pixels: Pixels, statistics: Statistics | None, seed: int
+) -> Model:
+    """Public weights keep their own channel statistics on 8-bit RGB, which is what they were trained on."""
+    require(8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
+    name = backbone_name(backbone)
+    config = backbones.public_config(name)
+    if public and config and pixels.channels == 3 and not (pixels.high and statistics):
+        statistics = tuple(config["mean"]), tuple(config["std"])
+    small_stem = not public and size <= backbones.SMALL_STEM_UP_TO and backbones.is_resnet(name)
+    architecture = backbones.Architecture(name, pixels.channels, size, small_stem)
+    with seeded(seed):
+        net = own_backbone(backbone) if is_own(backbone) else backbones.build_backbone(architecture, public)
+    mean, std = statistics or ((0.5,) * pixels.channels, (0.25,) * pixels.channels)
+    return Model(architecture, Preprocessing(size, pixels, mean, std), net)
+
+
+def working_size(name: str, side: int, public: bool, largest: int = 224) -> int:
+    """The size to train at, for images of about `side` pixels."""
+    config = backbones.public_config(name)
+    patch = backbones.patch_size(name)
+    if config.get("fixed_input_size") and not backbones.reads_any_size(name):
+        return config["input_size"][-1]
+    # Public weights expect large pictures, and gain more from enlarged small ones than the extra work costs.
+    size = min(largest, max(64, 2 * side) if public else max(16, 4 * patch, side))
+    return patch * max(1, round(size / patch))
+
+
+def is_saved(model: ModelName) -> bool:
+    return isinstance(model, Model) or not str(model).startswith(("public:", "random:"))
+
+
+def open_model(
+    model: ModelName,
+    files: Files | None,
+    size: int | None = None,
+    backbone: str | nn.Module | None = None,
+    device: str | None = None,
+) -> Model:
+    """A run folder, `public:NAME` or `random:NAME`. The last two take their bands and range of values from `files`."""
+    if is_saved(model):
+        net = model if isinstance(model, Model) else load(model, backbone=backbone, device=device)
+        trained = net.preprocessing.size
+        require(size in (None, trained), f"--size is for public: and random: models; this one works at {trained} px.")
+        return net
+    kind, _, name = str(model).partition(":")
+    public, config = kind == "public", backbones.public_config(backbone_name(name))
+    require(config or not public, f"{name} has no public weights. Use random:{name}, or a timm model.")
+    pixels = survey(files) if files else Pixels(3)
+    if pixels.channels == 1:  # as RGB, so that grey and colour folders embed alike
+        pixels = Pixels(3, pixels.low and pixels.low * 3, pixels.high and pixels.high * 3)
+    if size is None:
+        size = config["input_size"][-1] if public else working_size(name, typical_side(files) if files else 224, False)
+    return new_model(name, public, size, pixels, None, seed=0).place(pick_device(device)).eval()

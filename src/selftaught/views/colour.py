@@ -1,0 +1,63 @@
+"""Operations on each pixel's values. Parameters are (N,) unless stated."""
+
+import torch
+from torch import Tensor
+
+
+def luma(x: Tensor) -> Tensor:
+    """(N, 1, H, W): perceived brightness for RGB, and the mean of the bands otherwise."""
+    if x.shape[1] != 3:
+        return x.mean(1, keepdim=True)
+    return 0.2989 * x[:, 0:1] + 0.587 * x[:, 1:2] + 0.114 * x[:, 2:3]
+
+
+def blend(x: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+    """Scale each image's distance from black, from its mean grey and from its grey version.
+
+    The three are one linear map, so images can take different ones in the same pass.
+    """
+    b, c, s = (factor[:, None, None, None] for factor in (brightness, contrast, saturation))
+    grey = luma(x)
+    rest = torch.addcmul(b * (1 - c) * grey.mean((2, 3), keepdim=True), grey, b * c * (1 - s))
+    return torch.addcmul(rest, x, b * c * s).clamp_(0, 1)
+
+
+def jitter(x: Tensor, factors: Tensor, order: Tensor) -> Tensor:
+    """Brightness, contrast and saturation by `factors` (N, 3), each taking its turn in `order` (N, 3)."""
+    for turn in range(3):
+        x = blend(x, *torch.where(order == turn, factors, 1).unbind(1))
+    return x
+
+
+def shift_hue(x: Tensor, turns: Tensor) -> Tensor:
+    """Move round the HSV colour wheel. Only RGB has a hue."""
+    if x.shape[1] != 3:
+        return x
+    red, green, blue = x.split(1, dim=1)
+    value = torch.maximum(torch.maximum(red, green), blue)
+    chroma = value - torch.minimum(torch.minimum(red, green), blue)
+    hue = torch.where(green == value, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(red == value, green - blue, hue) / chroma.clamp(min=1e-8)  # in sixths of a turn
+    # Each channel is full within a sixth of its own hue, and fades out over the next sixth.
+    offset = turns[:, None, None, None] + 0.5 - torch.arange(3, device=x.device)[:, None, None] / 3
+    position = torch.add(offset, hue, alpha=1 / 6)
+    fade = (position - position.floor()).sub_(0.5).abs_().mul_(6).sub_(1).clamp_(0, 1)
+    return torch.addcmul(value, chroma, fade, value=-1)
+
+
+def to_grey(x: Tensor, chosen: Tensor) -> Tensor:
+    return torch.lerp(x, luma(x), chosen[:, None, None, None].to(x.dtype))
+
+
+def solarise(x: Tensor, chosen: Tensor) -> Tensor:
+    """Invert values above a half."""
+    return torch.minimum(x, (2 - chosen[:, None, None, None].to(x.dtype)) - x)
+
+
+def gain(x: Tensor, factors: Tensor) -> Tensor:
+    """Scale each band by `factors` (N, C)."""
+    return (x * factors[:, :, None, None]).clamp_(0, 1)
+
+
+def add_noise(x: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+    return torch.addcmul(x, noise, sigma[:, None, None, None]).clamp_(0, 1)

@@ -1,0 +1,28 @@
+"""Operations on each pixel's neighbourhood."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def blur(x: Tensor, sigma: Tensor, radius: int) -> Tensor:
+    """Gaussian blur of square images by `sigma` (N,) pixels, with mirrored edges."""
+    count, _, side, _ = x.shape
+    offsets = torch.arange(-radius, radius + 1, device=x.device)
+    kernel = (-0.5 * (offsets / sigma[:, None]) ** 2).clamp(min=-30).softmax(1)  # the floor avoids slow subnormals
+    pixels = torch.arange(side, device=x.device)
+    read = side - 1 - (side - 1 - (pixels + offsets[:, None]).abs()).abs()  # (taps, side): the pixel each tap reads
+    matrix = (kernel @ (read[:, :, None] == pixels).flatten(1).to(x.dtype)).view(count, 1, side, side)
+    return matrix @ x @ matrix.mT
+
+
+def sobel(x: Tensor, chosen: Tensor) -> Tensor:
+    """Replace the chosen images by each band's edge strength, where a step from 0 to 1 gives 1."""
+    padded = F.pad(x, (1, 1, 1, 1), mode="replicate")
+
+    def across(p: Tensor) -> Tensor:
+        change = p[..., 2:] - p[..., :-2]
+        return change[..., :-2, :] + 2 * change[..., 1:-1, :] + change[..., 2:, :]
+
+    edges = (torch.hypot(across(padded), across(padded.mT).mT) / 4).clamp(max=1)
+    return torch.where(chosen[:, None, None, None], edges, x)

@@ -1,0 +1,94 @@
+"""Operations that move pixels."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from selftaught.views.dice import Dice
+
+
+class Boxes(NamedTuple):
+    """Crops as fractions of the image, each (N,). A negative extent mirrors: the crop runs back from its start."""
+
+    top: Tensor
+    left: Tensor
+    height: Tensor
+    width: Tensor
+
+    def flipped(self, across: Tensor, down: Tensor) -> "Boxes":
+        return Boxes(
+            self.top + self.height * down,
+            self.left + self.width * across,
+            torch.where(down, -self.height, self.height),
+            torch.where(across, -self.width, self.width),
+        )
+
+
+def unit_range(images: Tensor) -> Tensor:
+    """Stored integers to floats from 0 to 1."""
+    return images if images.is_floating_point() else images.float() / torch.iinfo(images.dtype).max
+
+
+def resize(x: Tensor, side: int) -> Tensor:
+    if x.shape[-1] == side:
+        return x
+    return F.interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+
+
+def draw_boxes(dice: Dice, aspect: Tensor, area: tuple[float, float]) -> Boxes:
+    """Crops of 3:4 to 4:3 in the shape that each image had before it was stored as a square."""
+    share, stretch, down, across = dice.uniform(4).unbind(1)
+    share = area[0] + (area[1] - area[0]) * share
+    ratio = ((2 * stretch - 1) * math.log(4 / 3)).exp() / aspect
+    width, height = (share * ratio).sqrt(), (share / ratio).sqrt()
+    excess = torch.maximum(width, height).clamp(min=1)
+    width, height = width / excess, height / excess
+    return Boxes(down * (1 - height), across * (1 - width), height, width)
+
+
+def resized_crop(x: Tensor, boxes: Boxes, side: int) -> Tensor:
+    """V boxes for each of B images to (V * B, C, side, side), bilinear and antialiased.
+
+    Resampling is one matrix product for rows and one for columns, which keeps shapes fixed whatever the boxes are.
+    """
+    batch, channels, height, width = x.shape
+    rows = _taps(boxes.top, boxes.height, height, side).view(-1, batch, side, height)
+    columns = _taps(boxes.left, boxes.width, width, side)
+    x = torch.einsum("vbiy,bcyx->vbcix", rows, x).reshape(-1, channels * side, width)
+    return (x @ columns.mT).view(-1, channels, side, side)
+
+
+def _taps(start: Tensor, extent: Tensor, source: int, side: int) -> Tensor:
+    """(N, side, source) weights of a triangle filter that widens when the crop shrinks."""
+    start, extent = (start * source)[:, None, None], (extent * source)[:, None, None]
+    pixels = torch.arange(source, device=start.device) + 0.5
+    centres = start + extent * (torch.arange(side, device=start.device)[:, None] + 0.5) / side
+    inside = (pixels - start - extent / 2).abs() < extent.abs() / 2 + 0.499
+    weights = (1 - (pixels - centres).abs() / (extent.abs() / side).clamp(min=1)).clamp(min=0) * inside
+    return weights / weights.sum(2, keepdim=True).clamp(min=1e-6)
+
+
+def transpose(x: Tensor, chosen: Tensor) -> Tensor:
+    """With random flips both ways, this gives all eight flips and quarter turns."""
+    return torch.where(chosen[:, None, None, None], x.mT, x)
+
+
+def rotate(x: Tensor, degrees: Tensor) -> Tensor:
+    """Turn square images anticlockwise about the centre; the corners become black."""
+    cos, sin = degrees.deg2rad().cos()[:, None, None], degrees.deg2rad().sin()[:, None, None]
+    across = (2 * torch.arange(x.shape[3], device=x.device) + 1) / x.shape[3] - 1
+    down = across[:, None]
+    grid = torch.stack([cos * across - sin * down, sin * across + cos * down], dim=3)
+    return F.grid_sample(x, grid, align_corners=False)
+
+
+def cutout(x: Tensor, boxes: Boxes, fill: float = 0.5) -> Tensor:
+    def covered(start: Tensor, extent: Tensor, length: int) -> Tensor:
+        centres = (torch.arange(length, device=x.device) + 0.5) / length
+        return (centres > start[:, None]) & (centres < (start + extent)[:, None])
+
+    rows, columns = covered(boxes.top, boxes.height, x.shape[2]), covered(boxes.left, boxes.width, x.shape[3])
+    return x.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], fill)

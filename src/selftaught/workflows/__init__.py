@@ -1,0 +1,1 @@
+"""What the commands do, one file each, with the parts that they share."""

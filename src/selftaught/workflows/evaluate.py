@@ -1,0 +1,94 @@
+"""Score frozen features on labelled images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from selftaught.console import say
+from selftaught.data.files import Skipped, sample_rows
+from selftaught.data.labels import Labels, read_labels
+from selftaught.errors import require
+from selftaught.evaluation import (
+    FewLabels,
+    accuracy,
+    effective_rank,
+    few_label_curve,
+    fit_logistic,
+    knn_predict,
+    spread,
+)
+from selftaught.evaluation.knn import neighbours_for
+from selftaught.model import Model
+from selftaught.model.starts import ModelName, is_saved, open_model
+from selftaught.workflows.start import report_skipped
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    size: int
+    knn: float
+    k: int
+    linear: float
+    few_labels: list[FewLabels]
+    spread: float
+    rank: float
+    train_images: int
+    test_images: int
+    skipped: list[Skipped]
+    against: list["Evaluation"] = field(default_factory=list)
+
+
+def evaluate(
+    model: ModelName,
+    train: str | Path,
+    test: str | Path,
+    *,
+    against: Sequence[ModelName] | None = None,
+    size: int | None = None,
+    backbone: str | nn.Module | None = None,
+    device: str | None = None,
+) -> Evaluation:
+    """kNN, linear and few-label accuracy on `test`, learned from `train` alone.
+
+    `public:` and `random:` models in `against` run at the first model's size, unless `size` is given.
+    """
+    known = read_labels(train)
+    asked = read_labels(test, known.classes)
+    require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
+    others = [against] if isinstance(against, str | Path) else list(against or ())
+    require(
+        size is None or not all(map(is_saved, [model, *others])),
+        "--size is for public: and random: models. A run keeps the size that it was trained at.",
+    )
+    first = open_model(model, known.files, None if is_saved(model) else size, backbone, device)
+    size = size or first.preprocessing.size
+    rest = [open_model(other, known.files, None if is_saved(other) else size, backbone, device) for other in others]
+    scores = [_score(name, net, known, asked) for name, net in zip([model, *others], [first, *rest], strict=True)]
+    report_skipped(scores[0].skipped)
+    return replace(scores[0], against=scores[1:])
+
+
+def _score(name: ModelName, model: Model, train: Labels, test: Labels) -> Evaluation:
+    title = model.architecture.name if isinstance(name, Model) else str(name)
+    say(f"Embedding {len(train) + len(test):,} images with {title} at {model.preprocessing.size} px.")
+    known, asked = model.embed(train.files), model.embed(test.files)
+    train, test = train.only(known.files), test.only(asked.files)
+    x, y, test_x, test_y = map(torch.from_numpy, (known.vectors, train.targets, asked.vectors, test.targets))
+    sample = x[sample_rows(len(x), 4096)]
+    return Evaluation(
+        model=title,
+        size=model.preprocessing.size,
+        knn=accuracy(knn_predict(x, y, test_x), test_y),
+        k=neighbours_for(y),
+        linear=accuracy(fit_logistic(x, y, len(train.classes), train.groups)(test_x).argmax(1), test_y),
+        few_labels=few_label_curve(x, y, test_x, test_y),
+        spread=spread(sample),
+        rank=effective_rank(sample),
+        train_images=len(x),
+        test_images=len(test_x),
+        skipped=known.skipped + asked.skipped,
+    )

@@ -1,0 +1,47 @@
+"""Hand a model over to another library."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import nn
+
+from selftaught.errors import unknown
+from selftaught.exporters import pytorch
+from selftaught.model.starts import ModelName, open_model
+from selftaught.workflows.outputs import claim, starts_with
+
+FORMATS = ("timm", "torchvision")
+
+
+@dataclass(frozen=True)
+class Exported:
+    format: str
+    files: list[str]
+
+
+def export(
+    model: ModelName,
+    out: str | Path,
+    *,
+    format: str = "timm",
+    size: int | None = None,
+    backbone: str | nn.Module | None = None,
+) -> Exported:
+    """Write the weights, their configuration, and a short script that loads both without selftaught.
+
+    `out` is a folder, or a file ending in `.safetensors`, `.pt` or `.pth` whose companions go beside it.
+    """
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    net = open_model(model, None, size, backbone, "cpu")
+    target = Path(out).expanduser()
+    if target.suffix.lower() in pytorch.SUFFIXES:
+        weights, config, script = target, target.with_suffix(".json"), target.with_name(f"load_{target.stem}.py")
+    else:
+        weights, config, script = target / "model.safetensors", target / "config.json", target / "load.py"
+    claim(config, [".json"], lambda path: json.loads(path.read_text())["exported_by"] == "selftaught")
+    claim(weights, pytorch.SUFFIXES, lambda _: config.exists())
+    claim(script, [".py"], starts_with(pytorch.FIRST_LINE))
+    pytorch.write(net, format, weights, config, script)
+    return Exported(format, [str(weights), str(config), str(script)])

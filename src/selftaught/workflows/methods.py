@@ -1,0 +1,25 @@
+"""List the pretraining methods and their settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from selftaught.method import METHODS, Job
+from selftaught.settings import flatten
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    name: str
+    summary: str
+    paper: str | None
+    settings: dict[str, Any]  # the defaults for 50,000 photos at 224 px; they follow the data
+
+
+@dataclass(frozen=True)
+class Methods:
+    methods: list[MethodInfo]
+
+
+def methods() -> Methods:
+    job = Job(images=50_000, size=224, backbone="resnet18", pretrained=False, room=2**24)
+    return Methods([MethodInfo(m.name, m.summary, m.paper, flatten(m.defaults(job))) for m in METHODS.values()])

@@ -1,0 +1,36 @@
+"""Output files. A command replaces its own earlier output, and nothing else."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from selftaught.errors import require
+
+
+def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], bool]) -> Path:
+    """Check, before any long work, that `out` can and may be written."""
+    path = Path(out).expanduser()
+    require(path.suffix.lower() in suffixes, f"--out must end in {' or '.join(suffixes)}, but is {path}.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    require(nearest.is_dir() and os.access(nearest, os.W_OK), f"Cannot write to {nearest}. Choose another --out.")
+    if path.exists():
+        try:
+            ours = is_ours(path)
+        except Exception:  # whatever cannot be read as our output is not our output
+            ours = False
+        require(ours, f"{path} exists, and is not an earlier result of this command. Move it, or choose another --out.")
+    return path
+
+
+def starts_with(text: str) -> Callable[[Path], bool]:
+    def check(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(text)) == text.encode()
+
+    return check
+
+
+def need_extra(extra: str, *modules: str) -> None:
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    require(not missing, f"This needs the {extra} extra. Install it with: pip install {' '.join(missing)}")

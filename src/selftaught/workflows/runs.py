@@ -1,0 +1,93 @@
+"""A run folder, which belongs to one command with one set of settings and images."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from selftaught.atomic import write_json
+from selftaught.engine.records import CHECKPOINT
+from selftaught.errors import UserError, require
+from selftaught.model.folder import read_record
+
+T = TypeVar("T")
+FORMAT = 1
+RECORD = "run.json"
+
+
+class Run:
+    """`run.json` holds what the user `asked`, what was `chosen` for them, and at last the `result`."""
+
+    def __init__(self, folder: Path, command: str) -> None:
+        self.folder = folder
+        self.record: dict[str, Any] = {"format": FORMAT, "command": command, "asked": {}, "chosen": {}, "result": None}
+        self.resumed = False
+        if (folder / RECORD).exists():
+            earlier = read_record(folder / RECORD, FORMAT)
+            require(earlier.get("command") == command, f"{folder} holds another command's run. Choose a new --out.")
+            # A run that failed before its first checkpoint holds nothing to lose.
+            self.resumed = any(folder.glob("**/*.safetensors"))
+            self.record = earlier if self.resumed else self.record
+        elif any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise UserError(f"{folder} holds files that are not a selftaught run. Choose a new or empty --out.")
+
+    @property
+    def result(self) -> dict[str, Any] | None:
+        return self.record["result"]
+
+    def expect(self, asked: dict[str, Any]) -> None:
+        """Refuse to mix this request with the different one that the folder holds."""
+        asked, earlier = json.loads(json.dumps(asked, default=str)), self.record["asked"]
+        changes = [
+            f"{key} was {earlier.get(key)}, now {asked.get(key)}"
+            for key in sorted({*asked, *earlier})
+            if earlier.get(key) != asked.get(key)
+        ]
+        require(
+            not (self.resumed and changes),
+            f"{self.folder} holds a run with other settings ({'; '.join(changes)}). "
+            "Choose a new --out, or repeat the earlier settings to resume it.",
+        )
+        self.record["asked"] = asked
+
+    def expect_content(self, what: str, digest: str) -> None:
+        same = self.choose(what, lambda: digest) == digest
+        require(same, f"The run in {self.folder} began with other {what}. Choose a new --out to use these.")
+
+    def choose(self, name: str, make: Callable[[], T]) -> T:
+        """An automatic choice, made once: resuming on another machine or release keeps it."""
+        if name not in self.record["chosen"]:
+            self.record["chosen"][name] = make()
+        return self.record["chosen"][name]
+
+    def save(self) -> None:
+        write_json(self.folder / RECORD, self.record)
+
+    def finish(self, result: dict[str, Any]) -> None:
+        self.record["result"] = result
+        self.save()
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def open_run(out: str | Path, command: str) -> Iterator[Run]:
+    folder = Path(out).expanduser()
+    require(not folder.is_file(), f"{folder} is a file, but --out names a folder.")
+    new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another command is working in {folder}. Wait for it, or choose a new --out.") from None
+    try:
+        with lock:
+            yield Run(folder, command)
+    finally:
+        if not (folder / RECORD).exists():  # refused before any work: leave nothing behind
+            (folder / ".lock").unlink(missing_ok=True)
+            if new:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
