@@ -19,6 +19,7 @@ from selftaught.engine.monitors import Monitor, Row, diagnose
 from selftaught.engine.plan import Budget, Plan, Runtime, make_plan, speed_up
 from selftaught.engine.records import CHECKPOINT, Position, Records
 from selftaught.engine.step import Stepper
+from selftaught.engine.winograd import winograd
 from selftaught.errors import UserError, require
 from selftaught.method import Method
 
@@ -50,7 +51,7 @@ def train(
 ) -> Outcome:
     """Train `method` in place, or carry on from the checkpoint in `folder`."""
     try:
-        with tuned(device), seeded(seed):
+        with tuned(device), seeded(seed), winograd(method):
             stepper = Stepper(method, source, device, seed, runtime.precision or best_precision(device))
             with closing(Records(folder, stepper)) as records:
                 return Loop(stepper, records, budget, runtime, monitor).run()

@@ -17,8 +17,8 @@ from selftaught.settings import within
 
 DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
 DEFAULT_STEPS = 200  # and the fewest steps it takes, time allowing
-# Seconds of training beyond which compiling saves more than it costs.
-COMPILE_BEYOND = {"cuda": 120, "cpu": 1200}
+# Seconds of training beyond which compiling repays its cost. On a CPU it would displace the Winograd convolution.
+COMPILE_BEYOND = {"cuda": 120}
 
 
 @dataclass(frozen=True)

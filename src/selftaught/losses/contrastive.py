@@ -20,6 +20,6 @@ def nt_xent(z: Tensor, temperature: float) -> Tensor:
 def multiview_nce(z: Tensor, temperature: float) -> Tensor:
     """Each view picks its own image from the batch, where an image stands for the sum of its other views."""
     z = unit(z)
-    targets = unit(z.sum(0) - z)
+    targets = unit(z.sum(0) - z, floor=0.1)  # views that cancel out give no direction
     logits = z @ targets.mT / temperature  # (views, batch, batch)
     return (logits.logsumexp(2) - logits.diagonal(dim1=1, dim2=2)).mean()

@@ -1,0 +1,67 @@
+import json
+import os
+
+import hypothesis
+import pytest
+import torch
+from samples import write_classes
+from typer.testing import CliRunner
+
+import selftaught
+from selftaught.cli import app
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SELFTAUGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("train"), 60)
+
+
+@pytest.fixture(scope="session")
+def held_out(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("test"), 30, first=300)
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, train):
+    """A finished, healthy pretraining run."""
+    out = tmp_path_factory.mktemp("run")
+    selftaught.pretrain(train, out, backbone="tiny", steps=60, batch_size=20, domain="upright")
+    return out
+
+
+@pytest.fixture
+def command():
+    """Run a command that must succeed, and return its JSON."""
+
+    def invoke(*words):
+        result = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return invoke
+
+
+@pytest.fixture
+def refusal():
+    """Run a command that must be refused, and return its message."""
+
+    def invoke(*words):
+        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert (result.exit_code, result.stdout) == (2, "")
+        return result.stderr.partition("Error: ")[2]
+
+    return invoke

@@ -1,0 +1,151 @@
+import inspect
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from samples import pattern, write_image
+from typer.testing import CliRunner
+
+import selftaught
+from selftaught.cli import app
+from selftaught.workflows.runs import open_run
+
+QUICK = ("--backbone", "tiny", "--steps", 2)
+
+
+def loaded_by(code):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.split())
+
+
+def test_help_and_decoding_do_not_import_torch():
+    code = "import selftaught.data.store\nfrom selftaught.cli import app\napp(['fit', '-h'], standalone_mode=False)"
+    assert "torch" not in loaded_by(code.replace("fit", "pretrain"))
+
+
+def test_training_imports_no_extra(train, tmp_path):
+    code = f"import selftaught; selftaught.pretrain({str(train)!r}, {str(tmp_path)!r}, backbone='tiny', steps=1)"
+    assert not loaded_by(code) & {"pydantic", "onnx", "onnxruntime", "pyarrow", "transformers", "av"}
+
+
+@pytest.mark.parametrize("callback", [c.callback for c in app.registered_commands], ids=lambda f: f.__name__)
+def test_each_command_is_a_function_with_the_same_arguments(callback):
+    def defaults(function):
+        parameters = inspect.signature(function).parameters.values()
+        return {p.name: p.default for p in parameters if p.name not in ("json", "more")}
+
+    assert defaults(callback) == defaults(getattr(selftaught, callback.__name__))
+
+
+def test_pretrain_then_repeat_then_change(train, tmp_path, command, refusal):
+    images, out = shutil.copytree(train, tmp_path / "images"), tmp_path / "run"
+    (images / "bad.jpg").touch()
+    first = command("pretrain", images, *QUICK, "--out", out)
+    assert (first["images"], first["steps"], first["warnings"]) == (60, 2, []) and first["images_per_second"] > 0
+    assert first["skipped"] == [{"path": "bad.jpg", "reason": "the file is empty"}]
+    moved = images.rename(tmp_path / "moved")
+    assert command("pretrain", moved, *QUICK, "--seed", 0, "--out", out) == first
+    assert "lr was None, now 0.1" in refusal("pretrain", moved, *QUICK, "--set", "lr=0.1", "--out", out)
+    write_image(moved / "new", pattern("down", 999))
+    assert "other images" in refusal("pretrain", moved, *QUICK, "--out", out)
+
+
+def test_flags_win_over_set_which_wins_over_config(train, tmp_path, command):
+    (tmp_path / "c.toml").write_text('backbone = "tiny"\nepochs = 9\nlr = 0.5\nviews = 3\narea = [0.2, 0.9]\n')
+    words = ["--config", tmp_path / "c.toml", "--set", "lr=0.01", "--set", "batch-size=5", "--batch-size", 6]
+    assert command("pretrain", train, *words, "--steps", 1, "--out", tmp_path / "run")["steps"] == 1
+    chosen = json.loads((tmp_path / "run" / "run.json").read_text())["chosen"]["multiview settings"]
+    assert [chosen[key] for key in ("lr", "views", "area", "batch_size")] == [0.01, 3, [0.2, 0.9], 6]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--method simclear", "Did you mean 'simclr'"),
+        ("--backbone resnet81", "Did you mean 'resnet"),
+        ("--backbone resnet18.nope", "Did you mean 'resnet18."),
+        ("--backbone gone.py:f", "does not exist"),
+        ("--backbone vit_tiny_patch16_224 --weights random --size 30", "--size"),
+        ("--weights public", "--weights random"),
+        ("--weights pubic", "Did you mean 'public'"),
+        ("--domain overheat", "Did you mean 'overhead'"),
+        ("--device gpu", "Unknown device"),
+        ("--device cuda:99", "no device"),
+        ("--set temprature=1", "Did you mean 'temperature'"),
+        ("--set optimizer=adam", "Did you mean 'adamw'"),
+        ("--set lr", "KEY=VALUE"),
+        ("--set lr=fast", "takes a number"),
+        ("--set lr=nan", "lr must be"),
+        ("--set flip=2", "from 0 to 1"),
+        ("--set views=1", "at least two"),
+        ("--set area=0.5", "2 numbers"),
+        ("--config gone.toml", "does not exist"),
+        ("--epochs 1", "only one of"),
+        ("--steps 0", "above zero"),
+        ("--batch-size 1", "at least 2"),
+        ("--size 0", "--size must be"),
+        ("--seed -1", "seed must be"),
+        ("--train x", "both --train and --test"),
+    ],
+)
+def test_mistakes_get_one_message_and_leave_nothing(words, message, train, tmp_path, refusal):
+    said = refusal("pretrain", train, *QUICK, "--out", tmp_path / "run", *words.split())
+    assert message in said and said.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_folders_of_no_use(tmp_path, refusal):
+    def said():
+        return refusal("pretrain", tmp_path / "images", *QUICK, "--out", tmp_path / "run")
+
+    assert "does not exist" in said()
+    (tmp_path / "images").mkdir()
+    assert "no images" in said()
+    (tmp_path / "images" / "a.png").write_text("hello")
+    assert "a.png: not an image" in said()
+    write_image(tmp_path / "images" / "b", pattern("down", 0))
+    assert "at least two" in said()
+
+
+def test_nothing_of_the_users_is_overwritten(run, train, tmp_path, refusal):
+    (tmp_path / "labels.csv").write_text("path,label\n")
+    assert "not a selftaught run" in refusal("pretrain", train, *QUICK, "--out", tmp_path)
+    assert "exists" in refusal("embed", run, train, "--out", tmp_path / "labels.csv")
+    assert "is a file" in refusal("pretrain", train, *QUICK, "--out", tmp_path / "labels.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["path,label\n"]
+
+
+def test_two_commands_on_one_run(train, tmp_path, refusal):
+    with open_run(tmp_path, "pretrain"):
+        assert "Another command" in refusal("pretrain", train, *QUICK, "--out", tmp_path)
+
+
+def test_evaluate_against_others(run, train, held_out, command, refusal):
+    labels = ("--train", train, "--test", held_out)
+    done = command("evaluate", run, *labels, "--against", "random:tiny", "random:resnet9")
+    assert done["knn"] > 0.9 and done["linear"] > 0.9 and done["k"] == 10
+    assert [(other["model"], other["size"]) for other in done["against"]] == [
+        ("random:tiny", 16),
+        ("random:resnet9", 16),
+    ]
+    assert "--size is for" in refusal("evaluate", run, *labels, "--size", 64)
+    assert "no model in" in refusal("evaluate", train, *labels)
+
+
+def test_results_as_text(run, train, held_out, tmp_path):
+    def shown(*words):
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+    assert "effective rank" in shown("pretrain", train, *QUICK, "--out", tmp_path / "run")
+    assert "3 per class" in shown("evaluate", run, "--train", train, "--test", held_out)
+    assert "60 vectors" in shown("embed", run, train, "--out", tmp_path / "e.npz")
+    assert "temperature=0.25" in shown("methods")
+
+
+def test_methods(command):
+    assert [method["name"] for method in command("methods")["methods"]] == ["multiview", "simclr"]

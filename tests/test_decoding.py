@@ -1,0 +1,177 @@
+"""Files as people save them, to the pixels that a viewer shows."""
+
+import tarfile
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from samples import SHARED, pattern, write_classes, write_image
+
+from selftaught import UserError
+from selftaught.data import parallel, store
+from selftaught.data.files import find_images
+from selftaught.data.pixels import Pixels
+from selftaught.data.store import open_store
+
+PICTURE = (pattern("spots", 0) * 255).astype(np.uint8)
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+# What each EXIF tag undoes
+STORED_AS = {
+    2: np.fliplr,
+    3: lambda a: np.rot90(a, 2),
+    4: np.flipud,
+    5: lambda a: a.swapaxes(0, 1),
+    6: np.rot90,
+    7: lambda a: np.rot90(a, 2).swapaxes(0, 1),
+    8: lambda a: np.rot90(a, -1),
+}
+
+
+def stored(folder, side=16):
+    return open_store(find_images(folder), side)
+
+
+def unit(found):
+    return found.images / np.iinfo(found.images.dtype).max
+
+
+def test_bad_files_are_named_and_hidden_ones_ignored(tmp_path):
+    write_classes(tmp_path, 6)
+    write_image(tmp_path / "a" / "b" / "c" / "deep", pattern("down", 1)).rename(tmp_path / "a/b/c/PNG INSIDE.JPG")
+    for hidden in (".ipynb_checkpoints/x", "__MACOSX/x", "._x"):
+        write_image(tmp_path / hidden, pattern("down", 1))
+    Image.fromarray(PICTURE).resize((200, 200)).save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:2000])
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "text.png").write_text("hello")
+    (tmp_path / "notes.txt").write_text("hello")
+    (tmp_path / "gone.png").symlink_to("nowhere.png")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    found = stored(tmp_path)
+    reasons = {item.path: item.reason for item in found.files.skipped}
+    assert len(found) == 7 and "a/b/c/PNG INSIDE.JPG" in found.files
+    assert set(reasons) == {"cut.jpg", "empty.png", "text.png", "gone.png"}
+    assert "truncated" in reasons["cut.jpg"] and "empty" in reasons["empty.png"] and "format" in reasons["text.png"]
+
+
+@pytest.mark.parametrize("tag", STORED_AS)
+@pytest.mark.parametrize("kind", ["png", "tif", "deep.tif"])
+def test_orientation(tmp_path, tag, kind):
+    path, turned = tmp_path / f"a.{kind}", np.ascontiguousarray(STORED_AS[tag](PICTURE))
+    if kind == "deep.tif":
+        tifffile.imwrite(path, turned.astype(np.uint16) * 257, extratags=[(274, "H", 1, tag)])
+    else:
+        exif = Image.Exif()
+        exif[274] = tag
+        Image.fromarray(turned).save(path, exif=exif)
+    assert np.array_equal(Pixels(3).read(path, 16)[0], PICTURE.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("top", [4095, 65535])
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_deep_images_keep_their_contrast_and_their_bits(tmp_path, top, bands, suffix):
+    for name, scale in (("bright", 1), ("dim", 1 / 15)):
+        values = (np.dstack([RAMP] * bands) * scale * top).round().astype(np.uint16).squeeze()
+        imagecodecs.imwrite(tmp_path / f"{name}.{suffix}", values)
+    bright, dim = unit(stored(tmp_path))
+    assert bright.shape == (bands, 16, 16) and np.abs(bright - RAMP).max() < 1e-3
+    assert np.abs(dim - RAMP / 15).max() < 1e-3  # scaled over the set, not by image
+    assert len(np.unique(dim)) == 256
+
+
+def test_a_deep_copy_among_8_bit_files_looks_the_same(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "a.png")
+    tifffile.imwrite(tmp_path / "b.tif", PICTURE.astype(np.uint16) * 257, compression="lzw")
+    assert np.abs(np.subtract(*unit(stored(tmp_path)))).max() < 1e-4
+
+
+@pytest.mark.parametrize("layout", ["contig", "separate", "pages", "appended"])
+def test_many_bands(tmp_path, layout):
+    cube = (pattern("down", 0, bands=13) * 255).astype(np.uint8).transpose(2, 0, 1)
+    if layout == "appended":
+        for band in cube:
+            tifffile.imwrite(tmp_path / "a.tif", band, append=True)
+    else:
+        values = cube.transpose(1, 2, 0) if layout == "contig" else cube
+        planar = None if layout == "pages" else layout
+        tifffile.imwrite(tmp_path / "a.tif", values, photometric="minisblack", planarconfig=planar)
+    assert np.array_equal(stored(tmp_path).images[0], cube)
+
+
+def test_an_infrared_band_marked_as_alpha_is_kept(tmp_path):
+    cube = (pattern("down", 0, bands=4) * 255).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", cube, photometric="rgb", extrasamples=["unassalpha"])
+    assert np.array_equal(stored(tmp_path).images[0], cube.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_transparency_shows_white(tmp_path, suffix):
+    Image.fromarray(np.dstack([PICTURE, (RAMP > 0.5) * np.uint8(255)])).save(tmp_path / f"a.{suffix}")
+    image = stored(tmp_path).images[0].transpose(1, 2, 0)
+    assert (image[:8] == 255).all() and np.array_equal(image[8:], PICTURE[8:])
+
+
+def test_missing_values_do_not_set_the_scale(tmp_path):
+    values = (100 + 50 * RAMP).astype(np.float32)
+    values[0, 1:5] = np.nan, np.inf, -9999, -9999
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, "-9999")])
+    image = unit(stored(tmp_path))[0, 0]
+    assert not image[0, 1:5].any() and np.abs(image[1:] - RAMP[1:]).max() < 0.01
+
+
+def test_one_colour_image_among_grey_ones_keeps_its_colour(tmp_path):
+    write_classes(tmp_path, 300, bands=1, side=8)
+    assert stored(tmp_path).pixels.channels == 1
+    Image.fromarray(PICTURE).save(tmp_path / "z.png")
+    assert np.array_equal(stored(tmp_path).images[-1], PICTURE.transpose(2, 0, 1))
+
+
+def test_mixed_bands_name_an_example_of_each(tmp_path):
+    write_image(tmp_path / "rgb", pattern("down", 0))
+    write_image(tmp_path / "five", pattern("down", 0, bands=5))
+    with pytest.raises(UserError, match=r"five\.tif has 5, rgb\.png has 3"):
+        stored(tmp_path)
+
+
+def test_shape_and_statistics(tmp_path):
+    Image.new("RGB", (60, 20), (255, 0, 51)).save(tmp_path / "a.png")
+    Image.new("RGB", (20, 40), (0, 0, 102)).save(tmp_path / "b.png")
+    found = stored(tmp_path)
+    assert found.aspects.tolist() == [3, 0.5]
+    assert np.allclose(found.statistics(), [(0.5, 0, 0.3), (0.5, 1, 0.1)])
+
+
+def test_the_store_is_built_once_and_again_when_it_must_be(tmp_path, monkeypatch):
+    builds, build = [], store._build
+    monkeypatch.setattr(store, "_build", lambda folder, *rest: (builds.append(folder), build(folder, *rest)))
+    first = stored(write_classes(tmp_path, 5)).digest
+    assert stored(tmp_path).digest == first and len(builds) == 1
+    (builds[0] / "images.bin").write_bytes(b"damaged")
+    assert stored(tmp_path).digest == first and len(builds) == 2
+    write_image(tmp_path / "across" / "000", pattern("down", 77))
+    assert stored(tmp_path).digest != first
+
+
+def test_processes_store_what_threads_do(tmp_path, monkeypatch):
+    for name in "ab":
+        (write_classes(tmp_path / name, 40) / "bad.png").touch()
+    threads = stored(tmp_path / "a")
+    monkeypatch.setattr(parallel, "PROCESSES_FROM", 1)
+    processes = stored(tmp_path / "b")
+    assert (threads.digest, threads.files.skipped) == (processes.digest, processes.files.skipped)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the sample archives beside the checkout")
+def test_real_files(tmp_path):
+    for name in ("formats", "sentinel2"):
+        with tarfile.open(SHARED / f"{name}.tar.xz") as archive:
+            archive.extractall(tmp_path, filter="data")
+    for folder in ("pngsuite", "bmp", "gif", "jpeg", "webp"):
+        assert not stored(tmp_path / "formats" / folder).files.skipped
+    turned = unit(stored(tmp_path / "formats" / "exif"))
+    assert np.abs(turned - turned[0]).mean((1, 2, 3)).max() < 0.02
+    scenes = stored(next(tmp_path.glob("sentinel2*/bands12")), 64)
+    assert scenes.images.shape == (5, 12, 64, 64) and min(scenes.statistics()[1]) > 0.03

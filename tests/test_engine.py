@@ -1,0 +1,165 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from samples import same_weights, untrained
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+
+import selftaught
+from selftaught import UserError
+from selftaught.engine import Budget, Runtime, plan, train
+from selftaught.engine.step import Stepper
+from selftaught.method import Group, Job, Method, Multiview, Optim, Phase
+
+CPU = torch.device("cpu")
+
+
+class Numbers:
+    """A source that is not images."""
+
+    def __len__(self):
+        return 64
+
+    def order(self, rng):
+        return rng.permutation(64)
+
+    def batch(self, items):
+        return {"x": 3 + torch.tensor(items)[:, None] / 640}
+
+
+class Duel(Method):
+    """A generator against a critic, with dropout and a queue: what the loop must carry beyond one loss."""
+
+    def __init__(self, poisoned=()):
+        super().__init__(untrained(), Multiview.defaults(Job(64, 16, "tiny", False, 2**21, batch_size=16)))
+        torch.manual_seed(0)
+        self.maker, self.critic = nn.Linear(1, 1), nn.Sequential(nn.Linear(1, 16), nn.Dropout(0.1), nn.Linear(16, 1))
+        self.register_buffer("queue", torch.zeros(100))
+        self.poisoned = poisoned
+
+    def views(self, batch, dice):
+        poison = torch.nan if round(batch["schedule"][0].item() * 100) in self.poisoned else 1
+        return [batch["x"], 0.1 * dice.normal(1) * poison]
+
+    def phases(self):
+        optim = Optim("adamw", 0.1, 0, momentum=0.5)
+        return [
+            Phase("loss", [Group(list(self.maker.parameters()))], optim, self.encode, self.loss),
+            Phase("critic", [Group(list(self.critic.parameters()))], optim, self.encode, self.judge),
+        ]
+
+    def encode(self, views):
+        return self.critic(views[0]), self.critic(self.maker(views[1]))
+
+    def loss(self, outputs, batch, progress):
+        return F.softplus(-outputs[1]).mean()
+
+    def judge(self, outputs, batch, progress):
+        return (F.softplus(-outputs[0]) + F.softplus(outputs[1])).mean()
+
+    def commit(self, outputs, batch, progress):
+        self.queue.copy_(torch.cat([self.queue[1:], 1 + progress[None] + 0 * outputs[1].mean()]))
+
+
+def duel(folder, poisoned=(), **runtime):
+    method = Duel(poisoned)
+    return method, train(method, Numbers(), folder, Budget(steps=100), CPU, runtime=Runtime(**runtime))
+
+
+def test_two_phases_and_a_queue(tmp_path):
+    method, outcome = duel(tmp_path)
+    assert method.maker.bias.item() == pytest.approx(3, abs=1)
+    assert method.queue.tolist() == pytest.approx([1 + step / 100 for step in range(100)])
+    assert {"loss", "critic"} <= outcome.history[-1].keys()
+
+
+def test_a_step_that_is_not_finite_leaves_no_trace(tmp_path):
+    method, outcome = duel(tmp_path / "a", poisoned=[41])
+    assert method.queue[1:].tolist() == pytest.approx([1 + step / 100 for step in range(100) if step != 41])
+    assert all(parameter.isfinite().all() for parameter in method.parameters())
+    assert "not finite" in outcome.warnings[0]
+    assert same_weights(method, duel(tmp_path / "b", poisoned=[41], checkpoint_seconds=0)[0])
+
+
+def test_lasting_non_finite_steps_stop_the_run(tmp_path):
+    with pytest.raises(UserError, match="checkpoint of step 50 is kept"):
+        duel(tmp_path, poisoned=range(50, 100), checkpoint_seconds=0)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_ends_as_one_never_stopped(stop, train, tmp_path):
+    options = ["--backbone=tiny", "--steps=100", "--batch-size=8", "--device=cpu", "--set=checkpoint_seconds=0.2"]
+    words = [sys.executable, "-m", "selftaught", "pretrain", train, *options, "--out", tmp_path / "stopped"]
+    metrics = tmp_path / "stopped" / "metrics.jsonl"
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") > 6):
+            time.sleep(0.01)
+        process.send_signal(stop)
+        said = process.communicate()[1]
+    assert (process.returncode, "Saved at step" in said) == ((-9, False) if stop == signal.SIGKILL else (130, True))
+    assert "Resuming at step" in subprocess.run(words, check=True, capture_output=True, text=True).stderr
+    selftaught.pretrain(train, tmp_path / "straight", backbone="tiny", steps=100, batch_size=8, device="cpu")
+    assert same_weights(selftaught.load(tmp_path / "straight"), selftaught.load(tmp_path / "stopped"))
+    steps = [json.loads(line)["step"] for line in metrics.read_text().splitlines()]
+    assert steps == sorted(set(steps)) and steps[-1] == 100
+
+
+def test_metrics_reach_tensorboard(run):
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx([row["loss"] for row in rows[1:]])
+    assert {"spread", "rank"} <= rows[0].keys() & rows[-1].keys()
+
+
+class Squeezed(nn.Module):
+    """Features that span `rank` directions around a constant."""
+
+    def __init__(self, rank):
+        super().__init__()
+        self.linear, self.rank = nn.Linear(3, 32), rank
+
+    def forward(self, x):
+        return self.linear(x[:, :, 0, 0] * (torch.arange(3, device=x.device) < self.rank))
+
+
+@pytest.mark.parametrize(("rank", "words"), [(0, "nearly the same vector"), (1, "about 2 dimensions")])
+def test_collapse_draws_a_warning(rank, words, train, tmp_path):
+    (warning,) = selftaught.pretrain(train, tmp_path, backbone=Squeezed(rank), steps=5).warnings
+    assert words in warning and "--set lr" in warning
+
+
+def test_a_stall_draws_a_warning(train, tmp_path):
+    frozen = {"lr": 0, "vector_lr": 0}
+    done = selftaught.pretrain(train, tmp_path, backbone="tiny", steps=60, batch_size=20, set=frozen)
+    assert "stalled" in done.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("budget", "steps"),
+    [({"epochs": 2.5}, 10), ({"steps": 7}, 7), ({"minutes": 1}, 594), ({}, 400), ({"minutes": 1e-9}, 1)],
+)
+def test_a_budget_becomes_steps(budget, steps, monkeypatch):
+    monkeypatch.setattr(plan, "_time_step", lambda *_, **__: 0.1)
+    monkeypatch.setattr(plan.time, "perf_counter", lambda: 0.0)
+    stepper = Stepper(Duel(), Numbers(), CPU, 0, "fp32")
+    made = plan.make_plan(stepper, replace(Budget(**budget), began=0.0), Runtime(), None)
+    assert made.steps == pytest.approx(steps, rel=0.01) and not made.compile
+
+
+def test_a_compiled_run_follows_the_plain_one(train, tmp_path):
+    if not plan.can_compile(Stepper(Duel(), Numbers(), CPU, 0, "fp32")):
+        pytest.skip("needs a C++ compiler")
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+    plain, compiled = (
+        selftaught.pretrain(train, tmp_path / str(on), backbone=net, steps=3, set={"compile": on, "optimizer": "lars"})
+        for on in (False, True)
+    )
+    assert json.loads((tmp_path / "True" / "plan.json").read_text())["compile"]
+    assert compiled.after["loss"] == pytest.approx(plain.after["loss"], rel=1e-2)
