@@ -65,3 +65,11 @@ def refusal():
         return result.stderr.partition("Error: ")[2]
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory, run, train, held_out):
+    """`run`, fine-tuned."""
+    out = tmp_path_factory.mktemp("classifier")
+    selftaught.finetune(run, train, out, test=held_out, steps=20, domain="upright")
+    return out

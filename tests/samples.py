@@ -1,5 +1,6 @@
 """Small pictures and models for tests."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -51,3 +52,14 @@ def untrained(backbone="tiny", size=16, channels=3):
 def same_weights(first, second):
     a, b = first.state_dict(), second.state_dict()
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def write_labels(path, rows, header=("path", "label")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def read_rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

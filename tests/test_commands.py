@@ -25,7 +25,7 @@ def loaded_by(code):
 
 def test_help_and_decoding_do_not_import_torch():
     code = "import selftaught.data.store\nfrom selftaught.cli import app\napp(['fit', '-h'], standalone_mode=False)"
-    assert "torch" not in loaded_by(code.replace("fit", "pretrain"))
+    assert "torch" not in loaded_by(code)
 
 
 def test_training_imports_no_extra(train, tmp_path):
@@ -59,7 +59,7 @@ def test_flags_win_over_set_which_wins_over_config(train, tmp_path, command):
     (tmp_path / "c.toml").write_text('backbone = "tiny"\nepochs = 9\nlr = 0.5\nviews = 3\narea = [0.2, 0.9]\n')
     words = ["--config", tmp_path / "c.toml", "--set", "lr=0.01", "--set", "batch-size=5", "--batch-size", 6]
     assert command("pretrain", train, *words, "--steps", 1, "--out", tmp_path / "run")["steps"] == 1
-    chosen = json.loads((tmp_path / "run" / "run.json").read_text())["chosen"]["multiview settings"]
+    chosen = json.loads((tmp_path / "run" / "run.json").read_text())["chosen"]["settings"]
     assert [chosen[key] for key in ("lr", "views", "area", "batch_size")] == [0.01, 3, [0.2, 0.9], 6]
 
 
@@ -144,6 +144,16 @@ def test_results_as_text(run, train, held_out, tmp_path):
     assert "effective rank" in shown("pretrain", train, *QUICK, "--out", tmp_path / "run")
     assert "3 per class" in shown("evaluate", run, "--train", train, "--test", held_out)
     assert "60 vectors" in shown("embed", run, train, "--out", tmp_path / "e.npz")
+    assert "* " in shown("fit", train, "--train", train, *QUICK, "--out", tmp_path / "fit")
+    assert "recall" in shown(
+        "finetune", run, "--train", train, "--test", held_out, "--steps=1", "--out", tmp_path / "f"
+    )
+    assert "teacher" in shown("distill", tmp_path / "f", train, *QUICK, "--out", tmp_path / "d")
+    assert "60 predictions" in shown("predict", tmp_path / "d", train, "--out", tmp_path / "p.csv")
+    assert "Chose 5 of 60" in shown("suggest", run, train, "-n", 5, "--out", tmp_path / "s.csv")
+    assert "1.000" in shown("search", run, train, "--query", train / "down")
+    assert "Found 0 sets" in shown("search", run, train)
+    assert "report.html" in shown("report", tmp_path / "d")
     assert "temperature=0.25" in shown("methods")
 
 

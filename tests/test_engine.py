@@ -104,7 +104,7 @@ def test_a_stopped_run_ends_as_one_never_stopped(stop, train, tmp_path):
         process.send_signal(stop)
         said = process.communicate()[1]
     assert (process.returncode, "Saved at step" in said) == ((-9, False) if stop == signal.SIGKILL else (130, True))
-    assert "Resuming at step" in subprocess.run(words, check=True, capture_output=True, text=True).stderr
+    assert "resuming at step" in subprocess.run(words, check=True, capture_output=True, text=True).stderr
     selftaught.pretrain(train, tmp_path / "straight", backbone="tiny", steps=100, batch_size=8, device="cpu")
     assert same_weights(selftaught.load(tmp_path / "straight"), selftaught.load(tmp_path / "stopped"))
     steps = [json.loads(line)["step"] for line in metrics.read_text().splitlines()]

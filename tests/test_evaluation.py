@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from selftaught import evaluation
 from selftaught.evaluation import knn, probes
-from selftaught.evaluation.splits import assign_folds, draw_per_class
+from selftaught.evaluation.splits import assign_folds, draw_per_class, group_units
 
 
 def blobs(count, seed=0, width=20, classes=3, apart=0.6):
@@ -98,14 +98,14 @@ def test_health():
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["", "", "a", "b", "c"])), min_size=1, max_size=40))
 def test_folds_keep_groups_whole_and_every_class_in_training(rows):
     labels, groups = (np.array(column) for column in zip(*rows, strict=True))
-    fold = assign_folds(labels, groups, 3)
+    fold = assign_folds(labels, group_units(groups), 3)
     assert all(len(set(fold[groups == name])) <= 1 for name in "abc")
     assert all(set(labels[fold != number]) == set(labels) for number in range(3))
 
 
 def test_folds_and_draws_are_balanced():
     labels = np.arange(90) % 10
-    fold = assign_folds(labels, np.full(90, ""), 3)
+    fold = assign_folds(labels, np.arange(90), 3)
     assert set(Counter(zip(labels, fold, strict=True)).values()) == {3}
     rows = draw_per_class(labels[:-9], 9, np.random.default_rng(0))
     assert np.bincount(labels[rows]).tolist() == [9] + [8] * 9

@@ -1,6 +1,8 @@
+import json
 import runpy
 
 import numpy as np
+import onnxruntime
 import pytest
 import tifffile
 import timm
@@ -54,3 +56,39 @@ def test_refusals(run, tmp_path, refusal):
     (tmp_path / "mine.pt").write_text("precious")
     assert "exists" in refusal("export", "random:resnet18", "--out", tmp_path / "mine.pt")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_classifier_keeps_its_classes(library, train, held_out, tmp_path):
+    selftaught.finetune("random:resnet18", train, tmp_path / "run", steps=1, labels_per_class=3)
+    plain = runpy.run_path(selftaught.export(tmp_path / "run", tmp_path / "out", format=library).files[-1])
+    found = selftaught.load(tmp_path / "run").predict(held_out)
+    scores = plain["load_model"]()(torch.stack([plain["load_image"](held_out / name) for name in found.paths]))
+    assert np.abs(scores.softmax(1).detach().numpy() - found.probabilities).max() < 1e-4
+    assert [plain["CONFIG"]["label_names"][number] for number in scores.argmax(1)] == found.labels
+
+
+@pytest.mark.parametrize(("backbone", "trained", "size"), [("resnet18", 16, 16), ("test_vit", 32, 48)])
+def test_onnx_matches_predict_at_any_batch_size(backbone, trained, size, train, held_out, tmp_path, command):
+    selftaught.finetune(f"random:{backbone}", train, tmp_path / "run", size=trained, steps=2, labels_per_class=3)
+    (path,) = command("export", tmp_path / "run", "--format=onnx", "--size", size, "--out", tmp_path / "m.onnx")[
+        "files"
+    ]
+    model = selftaught.load(tmp_path / "run")
+    model.set_size(size)
+    found, features = model.predict(held_out), model.embed(held_out).vectors
+    pictures = [Image.open(held_out / name).resize((size, size), Image.Resampling.BICUBIC) for name in found.paths]
+    images = np.stack(pictures).transpose(0, 3, 1, 2).astype(np.float32) / 255
+    session = onnxruntime.InferenceSession(path)
+    for count in (1, 5):
+        probabilities, embeddings = session.run(["probabilities", "embeddings"], {"images": images[:count]})
+        assert np.abs(probabilities - found.probabilities[:count]).max() < 1e-4
+        assert np.abs(embeddings - features[:count]).max() < 1e-4
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["across", "down", "spots"]
+    assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_an_encoder_as_onnx(run, tmp_path):
+    for _ in range(2):
+        (path,) = selftaught.export(run, tmp_path, format="onnx").files
+    assert [output.name for output in onnxruntime.InferenceSession(path).get_outputs()] == ["embeddings"]

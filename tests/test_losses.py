@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from selftaught.losses import multiview_nce, nt_xent
+from selftaught.losses import cross_entropy, feature_match, multiview_nce, nt_xent, soft_labels
 
 
 def affinity(a, b, temperature):
@@ -53,3 +53,34 @@ def test_half_precision_identical_and_zero_vectors(loss, chance, dtype):
     value = loss(z.requires_grad_(), 0.05)
     assert value.dtype == torch.float32 and value.isfinite()
     assert torch.autograd.grad(value, z)[0].isfinite().all()
+
+
+def pair(seed=0):
+    return torch.randn(2, 6, 4, dtype=torch.double, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+
+
+def same_value_and_gradient(ours, theirs, z):
+    assert_close(ours, theirs)
+    assert_close(torch.autograd.grad(ours, z)[0][0], torch.autograd.grad(theirs, z)[0][0])
+
+
+@given(st.floats(0.1, 5))
+def test_soft_labels(temperature):
+    z = pair()
+    student, teacher = ((logits / temperature).exp() for logits in z)
+    student, teacher = student / student.sum(1, keepdim=True), teacher / teacher.sum(1, keepdim=True)
+    slow = temperature**2 * (teacher * (teacher / student).log()).sum() / 6
+    same_value_and_gradient(soft_labels(z[0], z[1], temperature), slow, z)
+
+
+def test_cross_entropy_leaves_out_rows_without_a_label():
+    z, labels = pair(), [2, -1, 0, -1, -1, 3]
+    slow = sum(row.exp().sum().log() - row[y] for row, y in zip(z[0], labels, strict=True) if y >= 0) / 3
+    same_value_and_gradient(cross_entropy(z[0], torch.tensor(labels)), slow, z)
+    assert cross_entropy(z[0], torch.full((6,), -1)) == 0
+
+
+def test_feature_match():
+    z = pair()
+    slow = 1 - sum(affinity(a, b, 1).log() for a, b in zip(z[0], z[1] - z[1].mean(0), strict=True)) / 6
+    same_value_and_gradient(feature_match(z[0], z[1] + 7), slow, z)

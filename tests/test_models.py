@@ -16,7 +16,7 @@ from selftaught import UserError
 from selftaught.model.folder import write_tensors
 from selftaught.model.starts import working_size
 
-OWN = "from torch import nn\n\ndef build():\n    print('hello')\n    return nn.Sequential(nn.Conv2d(3, 12, 3), nn.ReLU())\n"
+OWN = "import torch\n\ndef build():\n    print('hello')\n    return torch.nn.Conv2d(3, 12, 3)\n"
 
 
 @pytest.mark.parametrize(

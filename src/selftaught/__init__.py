@@ -11,13 +11,37 @@ from selftaught.errors import UserError
 if TYPE_CHECKING:
     from selftaught.model import Model, load
     from selftaught.workflows.demo import demo
+    from selftaught.workflows.distill import distill
     from selftaught.workflows.embed import embed
     from selftaught.workflows.evaluate import evaluate
     from selftaught.workflows.export import export
+    from selftaught.workflows.finetune import finetune
+    from selftaught.workflows.fit import fit
     from selftaught.workflows.methods import methods
+    from selftaught.workflows.predict import predict
     from selftaught.workflows.pretrain import pretrain
+    from selftaught.workflows.report import report
+    from selftaught.workflows.search import search
+    from selftaught.workflows.suggest import suggest
 
-__all__ = ["Model", "UserError", "demo", "embed", "evaluate", "export", "load", "methods", "pretrain"]
+__all__ = [
+    "Model",
+    "UserError",
+    "demo",
+    "distill",
+    "embed",
+    "evaluate",
+    "export",
+    "finetune",
+    "fit",
+    "load",
+    "methods",
+    "predict",
+    "pretrain",
+    "report",
+    "search",
+    "suggest",
+]
 
 
 def __getattr__(name: str) -> Any:

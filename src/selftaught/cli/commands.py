@@ -50,6 +50,38 @@ def demo(out: o.Run = "runs/demo", device: o.Device = None, json: o.Json = False
 
 
 @app.command()
+def fit(
+    images: o.Images,
+    train: o.Train,
+    out: o.Run,
+    test: o.MaybeTest = None,
+    labels_per_class: o.PerClass = None,
+    label_fraction: o.Fraction = None,
+    minutes: o.Minutes = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    domain: o.Domain = None,
+    method: o.Method = None,
+    backbone: o.Backbone = None,
+    weights: o.Weights = None,
+    size: o.Size = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    json: o.Json = False,
+) -> None:
+    """Images and a few labels in; the best classifier out.
+
+    Pretrains, compares the ways to a classifier on held-out labels, keeps what wins, and says whether pretraining
+    helped. --epochs and --steps set the pretraining; the rest follows in proportion. After labels change, the same
+    command keeps the pretraining and redoes the rest.
+    """
+    call("fit", locals())
+
+
+@app.command()
 def pretrain(
     images: o.Images,
     out: o.Run,
@@ -89,10 +121,128 @@ def evaluate(
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Score a model's frozen features: kNN, linear and few-label accuracy."""
+    """Score frozen features by kNN, linear and few-label probes."""
     against = [*(against or ()), *(more or ())] or None  # an option takes one value; the rest arrive as `more`
     del more
     call("evaluate", locals())
+
+
+@app.command()
+def finetune(
+    model: o.Model,
+    train: o.Train,
+    out: o.Run,
+    test: o.MaybeTest = None,
+    labels_per_class: o.PerClass = None,
+    label_fraction: o.Fraction = None,
+    size: o.ModelSize = None,
+    batch_size: o.BatchSize = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    domain: o.Domain = None,
+    seed: o.Seed = None,
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    json: o.Json = False,
+) -> None:
+    """Make a classifier of a model, from labels.
+
+    --set head_layer=1 keeps the first layer of the projection head, as SimCLR v2 does.
+    """
+    call("finetune", locals())
+
+
+@app.command()
+def distill(
+    model: o.Model,
+    images: o.Images,
+    out: o.Run,
+    backbone: o.Backbone = None,
+    weights: o.Weights = None,
+    train: Annotated[str | None, Option(metavar="LABELS", help="True labels to mix with the teacher's.")] = None,
+    test: o.MaybeTest = None,
+    labels_per_class: o.PerClass = None,
+    label_fraction: o.Fraction = None,
+    size: o.Size = None,
+    teacher_size: o.ModelSize = None,
+    teacher_backbone: o.OwnBackbone = None,
+    batch_size: o.BatchSize = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    minutes: o.Minutes = None,
+    domain: o.Domain = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    json: o.Json = False,
+) -> None:
+    """Teach a smaller student, on unlabelled images.
+
+    MODEL is the teacher and --backbone the student. It learns the teacher's classes, or else its features.
+    """
+    call("distill", locals())
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    images: o.Images,
+    out: Annotated[str, Option(metavar="FILE.csv", help="Gets the columns path, label and confidence.")],
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    json: o.Json = False,
+) -> None:
+    """Label images with a classifier."""
+    call("predict", locals())
+
+
+@app.command()
+def suggest(
+    model: o.Model,
+    images: o.Images,
+    out: Annotated[str, Option(metavar="FILE.csv", help="Fill in its label column, then give it to --train.")],
+    count: Annotated[int, Option("--count", "-n", metavar="N", help="Ten for each class is a good start.")] = 100,
+    seed: Annotated[int, Option(metavar="N", help="Another seed gives another choice.")] = 0,
+    size: o.ModelSize = None,
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    json: o.Json = False,
+) -> None:
+    """Choose which images to label first."""
+    call("suggest", locals())
+
+
+@app.command()
+def search(
+    model: o.Model,
+    images: o.Images,
+    query: Annotated[str | None, Option(metavar="PATH", help="An image, or a folder of them.")] = None,
+    count: Annotated[int, Option("--count", "-n", metavar="N", help="Matches for each query.")] = 10,
+    threshold: Annotated[
+        float | None, Option(metavar="COSINE", help="Also count embeddings this close as duplicates; try 0.98.")
+    ] = None,
+    out: Annotated[str | None, Option(metavar="FILE.csv", help="Also write the results here.")] = None,
+    size: o.ModelSize = None,
+    backbone: o.OwnBackbone = None,
+    device: o.Device = None,
+    json: o.Json = False,
+) -> None:
+    """Find images like --query or, without one, near-duplicates."""
+    call("search", locals())
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Finished run folders.")],
+    out: Annotated[str | None, Option(metavar="FILE.html", help="Default: report.html, inside a lone run.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Put runs side by side on one HTML page."""
+    call("report", locals())
 
 
 @app.command()
@@ -112,8 +262,8 @@ def embed(
 @app.command()
 def export(
     model: o.Model,
-    out: Annotated[str, Option(metavar="PATH", help="A folder, or a .safetensors, .pt or .pth file.")],
-    format: Annotated[str, Option(metavar="NAME", help="timm or torchvision.")] = "timm",
+    out: Annotated[str, Option(metavar="PATH", help="A folder, or a .onnx, .safetensors, .pt or .pth file.")],
+    format: Annotated[str | None, Option(metavar="NAME", help="timm (default), torchvision or onnx.")] = None,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,
     json: o.Json = False,

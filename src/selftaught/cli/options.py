@@ -14,10 +14,13 @@ Test = Annotated[str, Option(metavar="LABELS", help="Labels of other images, use
 MaybeTest = Annotated[str | None, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
-ModelSize = Annotated[int | None, Option(metavar="PIXELS", help="The working size of public: and random: models.")]
+ModelSize = Annotated[int | None, Option(metavar="PIXELS", help="The working size. Default: the model's own.")]
 OwnBackbone = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Only for a run on your own module: that module again.")
 ]
+
+PerClass = Annotated[int | None, Option(metavar="N", help="Use only N labels of each class, drawn by --seed.")]
+Fraction = Annotated[float | None, Option(metavar="F", help="Or this share of the labels, evenly over the classes.")]
 
 Method = Annotated[str | None, Option(metavar="NAME", help="See `selftaught methods`. Default: multiview.")]
 Backbone = Annotated[
@@ -31,7 +34,7 @@ Weights = Annotated[
     str | None,
     Option(
         metavar="START",
-        help="public, random, a run folder or a safetensors file. Default: public for multiview, where they exist.",
+        help="public, random, a run folder or a safetensors file. Default: public, but random for a paper's method.",
     ),
 ]
 Size = Annotated[

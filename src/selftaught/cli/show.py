@@ -1,6 +1,8 @@
 """Results as text for people: one function for each command."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -8,27 +10,48 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from selftaught.workflows.demo import Demo
+    from selftaught.workflows.distill import Distilled
     from selftaught.workflows.embed import Embedded
     from selftaught.workflows.evaluate import Evaluation
     from selftaught.workflows.export import Exported
+    from selftaught.workflows.finetune import Finetuned
+    from selftaught.workflows.fit import Fitted
     from selftaught.workflows.methods import Methods
+    from selftaught.workflows.predict import Predicted
     from selftaught.workflows.pretrain import Pretrained
+    from selftaught.workflows.report import Reported
+    from selftaught.workflows.search import Found
+    from selftaught.workflows.suggest import Suggested
 
 console = Console(markup=False, emoji=False, highlight=False)
 
 
+def printable(text: str) -> str:
+    """File names need not be valid UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def line(text: str) -> None:
-    console.print(text, soft_wrap=True)
+    console.print(printable(text), soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
-        grid.add_column(title, justify="right" if number else "left", overflow="fold")
+        grid.add_column(printable(title), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        grid.add_row(*row)
+        grid.add_row(*map(printable, row))
     console.print(grid)
+
+
+def percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
+def ending(result: "Pretrained | Finetuned | Distilled | Fitted") -> None:
+    for warning in result.warnings:
+        line(f"Warning: {warning}")
+    line(f"The model is in {result.out}. Its report is {Path(result.out, 'report.html')}.")
 
 
 def pretrain(result: "Pretrained") -> None:
@@ -38,9 +61,7 @@ def pretrain(result: "Pretrained") -> None:
     names = {"spread": "feature spread", "rank": "effective rank", "knn": "kNN on a sample"}
     shown = [key for key in names if key in result.before and key in result.after]
     table(("", "before", "after"), [(names[k], f"{result.before[k]:.3g}", f"{result.after[k]:.3g}") for k in shown])
-    for warning in result.warnings:
-        line(f"Warning: {warning}")
-    line(f"The model is in {result.out}.")
+    ending(result)
 
 
 def evaluate(result: "Evaluation") -> None:
@@ -81,5 +102,59 @@ def methods(result: "Methods") -> None:
     line("Change any of these with --set KEY=VALUE. The defaults follow your data; these are for photos at 224 px.")
 
 
-def demo(result: "Demo") -> None:
-    evaluate(result.evaluation)
+def fit(result: "Fitted") -> None:
+    rows = [
+        (
+            f"{'*' if row.name == result.chosen else ' '} {row.name}",
+            f"{row.size} px",
+            "" if row.error is None else f"{percent(row.accuracy)} ± {100 * row.error:4.1f}",
+            percent(row.test_accuracy),
+        )
+        for row in result.candidates
+    ]
+    table(("  candidate (* kept)", "size", "held-out labels", "test" * (result.measured_on == "test")), rows)
+    line(result.verdict)
+    ending(result)
+
+
+demo = fit
+
+
+def finetune(result: "Finetuned") -> None:
+    line(f"Trained on {result.labels:,} labels of {len(result.classes)} classes for {result.steps:,} steps.")
+    if result.recall:
+        table(("class", "recall"), [(name, percent(value)) for name, value in result.recall.items()])
+        line(f"Test accuracy {percent(result.accuracy)}; balanced {percent(result.balanced_accuracy)}.")
+    ending(result)
+
+
+def distill(result: "Distilled") -> None:
+    rows = [("parameters", f"{result.parameters:,}", f"{result.teacher_parameters:,}")]
+    if result.accuracy is not None:
+        rows.append(("test accuracy", percent(result.accuracy), percent(result.teacher_accuracy)))
+    table(("", f"student ({result.backbone})", "teacher"), rows)
+    ending(result)
+
+
+def predict(result: "Predicted") -> None:
+    table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
+    line(f"Wrote {result.images:,} predictions to {result.out}.")
+
+
+def suggest(result: "Suggested") -> None:
+    line(
+        f"Chose {len(result.paths):,} of {result.images:,} images. Label them in {result.out}, then use it as --train."
+    )
+
+
+def search(result: "Found") -> None:
+    for query, matches in groupby(result.matches, lambda match: match.query):
+        table((f"like {query}", "similarity"), [(match.path, f"{match.similarity:.3f}") for match in matches])
+    for names in result.duplicates:
+        line("\n".join(names) + "\n")
+    if not result.matches:
+        line(f"Found {len(result.duplicates):,} sets of near-duplicates among {result.images:,} images.")
+
+
+def report(result: "Reported") -> None:
+    line(f"Wrote {result.out}.")

@@ -1,5 +1,6 @@
 """Dealing out batches. The training loop reads any `Source`: images, and so also clips or sentences."""
 
+import math
 from typing import Protocol
 
 import numpy as np
@@ -39,7 +40,13 @@ class Images:
         return len(self.rows)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.permutation(len(self))
+        """With labels, each class comes up equally often: small ones repeat, and large ones are sampled."""
+        if self.labels is None:
+            return rng.permutation(len(self))
+        classes = np.unique(self.labels)
+        each = math.ceil(len(self) / len(classes))
+        drawn = [np.resize(rng.permutation(np.flatnonzero(self.labels == label)), each) for label in classes]
+        return rng.permutation(np.concatenate(drawn))[: len(self)]
 
     def batch(self, items: np.ndarray) -> Batch:
         rows = self.rows[items]
@@ -49,6 +56,27 @@ class Images:
 
     def send(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)
+
+
+class Mixed:
+    """Batches of unlabelled images, whose `labels` are -1, that end in a share of labelled ones."""
+
+    def __init__(self, unlabelled: Images, labelled: Images, share: float = 0.25) -> None:
+        self.unlabelled, self.labelled, self.share = unlabelled, labelled, share
+
+    def __len__(self) -> int:
+        return len(self.unlabelled)
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        """(N, 2): each place has an item of both kinds, and its position in the batch decides which is used."""
+        rounds = [self.labelled.order(rng) for _ in range(math.ceil(len(self) / len(self.labelled)))]
+        return np.stack([self.unlabelled.order(rng), np.concatenate(rounds)[: len(self)]], axis=1)
+
+    def batch(self, items: np.ndarray) -> Batch:
+        split = len(items) - math.ceil(self.share * len(items))
+        first, second = self.unlabelled.batch(items[:split, 0]), self.labelled.batch(items[split:, 1])
+        first["labels"] = torch.full_like(first["index"], -1)
+        return {name: torch.cat([first[name], second[name]]) for name in second}
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -56,6 +56,14 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
     return Labels(files, tuple(classes), np.array([index[name] for name in names]), np.array(groups, dtype=str))
 
 
+def read_splits(train: str | Path, test: str | Path | None) -> tuple[Labels, Labels | None]:
+    known = read_labels(train)
+    if test is None:
+        return known, None
+    require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
+    return known, read_labels(test, known.classes)
+
+
 def _from_folders(path: Path) -> tuple[Files, list[str], list[str]]:
     found = find_images(path)
     names = [name for name in found if "/" in name]

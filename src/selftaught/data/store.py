@@ -34,9 +34,10 @@ class Store:
     def __len__(self) -> int:
         return len(self.images)
 
-    def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def statistics(self, rows: np.ndarray | None = None) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and deviation, on the scale of 0 to 1."""
-        rows = sample_rows(len(self), max(16, 2**23 // self.images[0].size))
+        rows = np.arange(len(self)) if rows is None else rows
+        rows = rows[sample_rows(len(rows), max(16, 2**23 // self.images[0].size))]
         sample = self.images[np.sort(rows)] / np.iinfo(self.images.dtype).max
         deviation = sample.std((0, 2, 3))
         return tuple(sample.mean((0, 2, 3)).tolist()), tuple(np.where(deviation > 1e-4, deviation, 1).tolist())

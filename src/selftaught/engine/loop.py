@@ -48,13 +48,14 @@ def train(
     seed: int = 0,
     runtime: Runtime = Runtime(),  # noqa: B008 - frozen
     monitor: Monitor | None = None,
+    title: str = "Training",
 ) -> Outcome:
     """Train `method` in place, or carry on from the checkpoint in `folder`."""
     try:
         with tuned(device), seeded(seed), winograd(method):
             stepper = Stepper(method, source, device, seed, runtime.precision or best_precision(device))
             with closing(Records(folder, stepper)) as records:
-                return Loop(stepper, records, budget, runtime, monitor).run()
+                return Loop(stepper, records, budget, runtime, monitor).run(title)
     except torch.OutOfMemoryError as error:
         raise UserError(f"{device} ran out of memory. Lower --batch-size or --size.") from error
 
@@ -78,17 +79,17 @@ class Loop:
             records.log(0, before)
             records.save(self.at)
 
-    def run(self) -> Outcome:
+    def run(self, title: str) -> Outcome:
         steps, epochs = self.plan.steps, self.plan.steps / self.stepper.steps_per_epoch
         expected = duration((steps - self.at.step) * self.plan.seconds_per_step)
-        start = f"Resuming at step {self.at.step:,} of" if self.at.step else "Training for"
-        say(f"{start} {steps:,} steps ({epochs:.3g} epochs): about {expected}.")
+        resumed = f"resuming at step {self.at.step:,} of " if self.at.step else ""
+        say(f"{title}: {resumed}{steps:,} steps ({epochs:.3g} epochs): about {expected}.")
         saved, warm = time.perf_counter(), False
         with progress_bar() as bar, _stop_requests() as stop:
-            task = bar.add_task("Training", total=steps, completed=self.at.step)
+            task = bar.add_task(title, total=steps, completed=self.at.step)
             while self.at.step < steps:
                 if row := self.advance(timed=warm or self.at.step + self.plan.log_every >= steps):
-                    bar.update(task, completed=self.at.step, description=f"Training, loss {row['loss']:.3f}")
+                    bar.update(task, completed=self.at.step, description=f"{title}, loss {row['loss']:.3f}")
                     self.record(row)
                 warm = True
                 if stop.is_set() or time.perf_counter() - saved >= self.runtime.checkpoint_seconds:

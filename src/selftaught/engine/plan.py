@@ -13,6 +13,7 @@ from selftaught.console import say
 from selftaught.engine.monitors import Monitor
 from selftaught.engine.step import Stepper
 from selftaught.errors import require
+from selftaught.method import Method
 from selftaught.settings import within
 
 DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
@@ -28,6 +29,7 @@ class Budget:
     epochs: float | None = None
     steps: int | None = None
     minutes: float | None = None
+    limit: float = DEFAULT_MINUTES  # when none of the three is given
     began: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:
@@ -37,7 +39,11 @@ class Budget:
             require(0 < value < math.inf, f"--{name} must be above zero, but is {value}.")
 
     def seconds_left(self) -> float:
-        return 60 * (self.minutes or DEFAULT_MINUTES) - (time.perf_counter() - self.began)
+        return 60 * (self.minutes or self.limit) - (time.perf_counter() - self.began)
+
+    def cut_to(self, seconds: float) -> "Budget":
+        """For one stage, starting now. A budget of epochs or steps does not depend on the clock, and stays."""
+        return Budget(self.epochs, self.steps, self.minutes and seconds / 60, limit=seconds / 60)
 
 
 @dataclass(frozen=True)
@@ -64,17 +70,21 @@ class Plan:
     check_every: int
 
 
+def usual_steps(method: type[Method], steps_per_epoch: int) -> int:
+    return max(DEFAULT_STEPS, method.epochs * steps_per_epoch)
+
+
 def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monitor | None) -> Plan:
     """Time a few steps, and leave `stepper` sped up as the plan says."""
     fixed = budget.steps or (budget.epochs and math.ceil(budget.epochs * stepper.steps_per_epoch))
-    usual = max(DEFAULT_STEPS, stepper.method.epochs * stepper.steps_per_epoch)
+    usual = usual_steps(type(stepper.method), stepper.steps_per_epoch)
     check_seconds = monitor.seconds if monitor else 0.0
 
     def lay_out(pace: float) -> tuple[int, int]:
         """Steps, and checks: from 1 to 10, within a twentieth of the time."""
         seconds = fixed * pace if fixed else budget.seconds_left()
         checks = max(1, min(10, int(seconds / 20 / max(check_seconds, 1e-3))))
-        spare = check_seconds * (checks + 4)  # the final calibration costs about four checks
+        spare = check_seconds * (checks + 7)  # the final calibration and the report cost about seven checks
         affordable = max(1, int(0.99 * max(seconds - spare, seconds / 2) / pace))
         return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
 

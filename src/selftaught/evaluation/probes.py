@@ -21,7 +21,7 @@ class Probe(NamedTuple):
         return F.linear(features, self.weight, self.bias)
 
 
-def fit_logistic(features: Tensor, labels: Tensor, classes: int, groups: np.ndarray | None = None) -> Probe:
+def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarray | None = None) -> Probe:
     """Multinomial logistic regression, with the penalty that gives the least loss on held-out rows."""
     mean, deviation = features.mean(0), features.std(0, correction=0)
     deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
@@ -32,7 +32,7 @@ def fit_logistic(features: Tensor, labels: Tensor, classes: int, groups: np.ndar
     x = torch.cat([x @ axes, x.new_ones(len(x), 1)], dim=1)
     targets = F.one_hot(labels, classes).to(x.dtype)
 
-    fold = torch.from_numpy(assign_folds(labels.numpy(), np.full(len(x), "") if groups is None else groups, FOLDS))
+    fold = torch.from_numpy(assign_folds(labels.numpy(), np.arange(len(x)) if units is None else units, FOLDS))
     used = [number for number in range(FOLDS) if (fold == number).any()][: 1 if len(x) > 2500 else FOLDS]
     splits = [(x[fold != number], targets[fold != number], fold == number) for number in used]
     weights = [x.new_zeros(x.shape[1], classes)] * max(1, len(splits))
@@ -101,3 +101,11 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
 
 def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Tensor:
     return torch.stack([F.cross_entropy(scale * scores, labels, reduction="none") @ share[:, 0] for scale in scales])
+
+
+def regress(features: Tensor, targets: Tensor) -> Probe:
+    """Ridge regression with a mild, fixed penalty: a starting point for training."""
+    mean = features.mean(0)
+    u, s, vh = torch.linalg.svd(features - mean, full_matrices=False)
+    weight = (vh.T * (s / (s**2 + 1e-3 * s.square().sum() + 1e-12)) @ (u.T @ (targets - targets.mean(0)))).T
+    return Probe(weight, targets.mean(0) - weight @ mean)

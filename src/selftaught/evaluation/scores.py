@@ -22,6 +22,19 @@ def accuracy(predicted: Tensor, labels: Tensor) -> float:
     return (predicted == labels).double().mean().item()
 
 
+@dataclass(frozen=True)
+class Scores:
+    accuracy: float
+    balanced_accuracy: float  # the mean of `recall`
+    recall: dict[str, float]  # for each class that has images here
+
+
+def score(predicted: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Scores:
+    hits = predicted == labels
+    recall = {classes[label]: float(hits[labels == label].mean()) for label in np.unique(labels)}
+    return Scores(float(hits.mean()), float(np.mean(list(recall.values()))), recall)
+
+
 def few_label_curve(
     train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor, counts: tuple[int, ...] = (1, 3, 10, 30)
 ) -> list[FewLabels]:
@@ -29,7 +42,7 @@ def few_label_curve(
     labels, classes = train_labels.numpy(), int(train_labels.max()) + 1
     curve = []
     for count in counts:
-        if count >= np.median(np.unique(labels, return_counts=True)[1]):  # every draw would be much the same
+        if count > 0.8 * np.median(np.unique(labels, return_counts=True)[1]):  # every draw would be much the same
             break
         draws = [draw_per_class(labels, count, np.random.default_rng([count, draw])) for draw in range(DRAWS)]
         probes = (fit_ridge(train[rows], train_labels[rows], classes) for rows in draws)

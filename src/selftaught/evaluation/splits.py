@@ -9,14 +9,18 @@ def draw_per_class(labels: np.ndarray, count: int, rng: np.random.Generator) -> 
     return np.sort(np.concatenate([rows[labels[rows] == label][:count] for label in np.unique(labels)]))
 
 
-def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int = 0) -> np.ndarray:
-    """A fold for each row, balanced by class. Rows that share a group's name share a fold; "" is no group.
+def group_units(groups: np.ndarray) -> np.ndarray:
+    """A number below N for each row, shared by rows of one named group. "" is no group."""
+    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    return np.where(groups == "", np.arange(len(groups)), first[inverse])
 
-    A class that would lie wholly in one fold could not be learned without it. Its groups get -1: always trained on.
+
+def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int = 0) -> np.ndarray:
+    """A fold for each row, balanced by class. Rows of one unit share a fold.
+
+    A class that would lie wholly in one fold could not be learned without it. Its units get -1: always trained on.
     """
-    _, unit = np.unique(groups, return_inverse=True)
-    alone = groups == ""
-    _, unit = np.unique(np.where(alone, len(groups) + np.arange(len(groups)), unit), return_inverse=True)
+    _, unit = np.unique(units, return_inverse=True)
     members = np.split(np.argsort(unit, kind="stable"), np.bincount(unit).cumsum()[:-1])
     shuffled = [members[index] for index in np.random.default_rng(seed).permutation(len(members))]
     held, sizes = np.zeros((labels.max() + 1, folds)), np.zeros(folds)

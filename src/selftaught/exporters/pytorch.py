@@ -25,9 +25,12 @@ TORCHVISION = (
 
 
 def write(model: Model, library: str, weights: Path, config: Path, script: Path) -> None:
+    """Changes `model`."""
     name = model.architecture.name.partition(".")[0]
     require(name not in (*SMALL, OWN), f"{library} has no network like this one ({name}). Use --format onnx.")
     require(library == "timm" or name in TORCHVISION, f"torchvision has no {name} like timm's. Use --format timm.")
+    if model.classes:
+        _attach_classifier(model)
     state: dict[str, Tensor] = {key: value.contiguous() for key, value in model.backbone.state_dict().items()}
     write_json(config, _config(model, name))  # first, as it marks the other files as ours
     if weights.suffix.lower() == ".safetensors":
@@ -45,13 +48,30 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
         partial.write_text(text + "\n", encoding="utf-8")
 
 
+@torch.no_grad()
+def _attach_classifier(model: Model) -> None:
+    """Move the classifier into the place that the backbone keeps for one."""
+    problem = f"This classifier does not fit the last layer of a plain {model.architecture.name}. Use --format onnx."
+    require(not len(model.head), problem)
+    size = model.preprocessing.size
+    sample = torch.linspace(0, 1, size).expand(1, model.architecture.channels, size, size)
+    expected = model.eval().logits(sample)
+    net: Any = model.backbone
+    net.reset_classifier(len(model.classes))
+    last = net.get_classifier()
+    require(isinstance(last, torch.nn.Linear) and last.in_features == model.width, problem)
+    last.load_state_dict(model.classifier.state_dict())
+    require(torch.allclose(model.eval()(sample), expected, atol=1e-4), problem)
+
+
 def _config(model: Model, name: str) -> dict[str, Any]:
     """In the layout of timm's hub, so that `timm.create_model("local-dir:FOLDER", pretrained=True)` reads it."""
     steps, arguments = model.preprocessing, timm_arguments(model.architecture)
     return {
         "exported_by": "selftaught",
         "architecture": name,
-        "num_classes": 0,
+        "num_classes": len(model.classes),
+        "label_names": model.classes,
         "model_args": arguments,
         "small_stem": model.architecture.small_stem,
         "pixels": asdict(steps.pixels),
@@ -63,6 +83,6 @@ def _config(model: Model, name: str) -> dict[str, Any]:
             "crop_mode": "squash",
             "mean": steps.mean,
             "std": steps.std,
-            "num_classes": 0,
+            "num_classes": len(model.classes),
         },
     }

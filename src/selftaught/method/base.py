@@ -89,6 +89,10 @@ class Method(nn.Module):
     def commit(self, outputs: Any, batch: Batch, progress: Tensor) -> None:
         """Update queues, banks and teachers in place, once a step, from the first phase's outputs."""
 
+    def needs_calibration(self) -> bool:
+        """Whether batch norm's statistics were gathered on views, and must be measured again on whole images."""
+        return True
+
     def chance(self) -> float | None:
         """The loss of an encoder that tells nothing apart, if there is such a level."""
         return None

@@ -27,6 +27,7 @@ def describe(model: Model) -> dict[str, Any]:
         "architecture": asdict(model.architecture),
         "preprocessing": asdict(model.preprocessing),
         "head": [asdict(layer) for layer in model.head.layers],
+        "classes": model.classes,
     }
 
 
@@ -91,4 +92,6 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
+    if record["classes"]:
+        model.set_classes(record["classes"])
     return model

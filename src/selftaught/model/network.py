@@ -1,7 +1,7 @@
 """A backbone with its preprocessing, and the heads on top of it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -48,6 +48,25 @@ class Embeddings:
         return self.files.skipped
 
 
+@dataclass(frozen=True)
+class Predictions:
+    files: Files
+    classes: tuple[str, ...]
+    probabilities: np.ndarray  # (N, classes)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.files)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[number] for number in self.probabilities.argmax(1)]
+
+    @property
+    def confidences(self) -> np.ndarray:
+        return self.probabilities.max(1)
+
+
 class Model(nn.Module):
     """Called on images (B, C, H, W) from 0 to 1, it returns their features (B, width)."""
 
@@ -61,9 +80,31 @@ class Model(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
         self.width = self._width_at(preprocessing.size)
         self.head = Head(self.width)
+        self.classes: tuple[str, ...] = ()
+        self.classifier: nn.Module = nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.backbone(((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Class scores; without classes, the head's output."""
+        return self.classifier(self.head(self(x)))
+
+    def cut_head(self, layers: int) -> None:
+        """Keep the head's first `layers`, and no classifier."""
+        have = len(self.head)
+        require(layers <= have, f"head_layer is {layers}, but this model's head has only {have} layers.")
+        kept = Head(self.width, self.head.layers[:layers])
+        kept.load_state_dict(self.head.state_dict(), strict=False)  # the later layers are left over
+        self.head, self.classes, self.classifier = kept.to(self.device).eval(), (), nn.Identity()
+
+    def set_classes(self, classes: Sequence[str], weight: Tensor | None = None, bias: Tensor | None = None) -> None:
+        """Put a linear classifier on the head. It starts at zero unless it is given."""
+        self.classes = tuple(classes)
+        self.classifier = nn.Linear(self.head.width, len(classes), device="meta")
+        weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
+        bias = torch.zeros(len(classes)) if bias is None else bias
+        self.classifier.load_state_dict({"weight": weight.to(self.device), "bias": bias.to(self.device)}, assign=True)
 
     @property
     def device(self) -> torch.device:
@@ -87,23 +128,30 @@ class Model(nn.Module):
 
     def embed(self, images: ImagePaths) -> Embeddings:
         """The features of a folder, a file or a list of files."""
+        return _some(self.apply_to(images, self.forward, self.width))
+
+    def predict(self, images: ImagePaths) -> Predictions:
+        require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
+        found = _some(self.apply_to(images, lambda x: self.logits(x).softmax(1), len(self.classes)))
+        return Predictions(found.files, self.classes, found.vectors)
+
+    def apply_to(self, images: ImagePaths, function: Callable[[Tensor], Tensor], width: int) -> Embeddings:
+        """Read each image as this model does, and collect the `width` numbers that `function` gives for it."""
         files = as_files(images)
         skipped = list(files.skipped)
-        vectors, read = np.empty((len(files), self.width), np.float32), np.zeros(len(files), bool)
+        vectors, read = np.empty((len(files), width), np.float32), np.zeros(len(files), bool)
         done = 0
         for rows, batch in self._read(files, skipped):
-            vectors[done : done + len(rows)] = self.features([batch]).numpy()
+            vectors[done : done + len(rows)] = self.features([batch], function).numpy()
             read[rows], done = True, done + len(rows)
-        if not done:
-            raise files.none_readable(skipped)
         return Embeddings(Files(files.root, files.names[read], skipped), vectors[:done])
 
     @torch.no_grad()
-    def features(self, batches: Iterable[Tensor]) -> Tensor:
+    def features(self, batches: Iterable[Tensor], function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """On the CPU, in fp32 and evaluation mode."""
         self.eval()
         with tuned(self.device):
-            return torch.cat([self(unit_range(batch.to(self.device))).cpu() for batch in batches])
+            return torch.cat([(function or self)(unit_range(batch.to(self.device))).cpu() for batch in batches])
 
     @torch.no_grad()
     def calibrate(self, batches: Iterable[Tensor]) -> Tensor:
@@ -130,7 +178,7 @@ class Model(nn.Module):
 
     def _read(self, files: Files, skipped: list[Skipped]) -> Iterator[tuple[list[int], Tensor]]:
         read = partial(self.preprocessing.pixels.read, side=self.preprocessing.size)
-        stream = read_all(read, files, skipped, "Embedding", chunk=min(256, self.batch_size()))
+        stream = read_all(read, files, skipped, "Reading images", chunk=min(256, self.batch_size()))
         while batch := list(islice(stream, self.batch_size())):
             yield [row for row, _ in batch], torch.from_numpy(np.stack([image for _, (image, _) in batch]))
 
@@ -142,6 +190,12 @@ class Model(nn.Module):
         except (AssertionError, RuntimeError, ValueError) as error:
             problem = f"The backbone ({name}) cannot read {channels}-channel images of {side} px: {error}"
             raise UserError(f"{problem}. Change --size or --backbone.") from error
+
+
+def _some(found: Embeddings) -> Embeddings:
+    if not len(found.files):
+        raise found.files.none_readable(found.skipped)
+    return found
 
 
 def as_files(images: ImagePaths) -> Files:

@@ -1,5 +1,6 @@
 """Models that have not met the user's images yet: public weights, or random ones."""
 
+import copy
 from pathlib import Path
 
 from torch import nn
@@ -26,7 +27,6 @@ def new_model(
     backbone: str | nn.Module, public: bool, size: int, pixels: Pixels, statistics: Statistics | None, seed: int
 ) -> Model:
     """Public weights keep their own channel statistics on 8-bit RGB, which is what they were trained on."""
-    require(8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
     name = backbone_name(backbone)
     config = backbones.public_config(name)
     if public and config and pixels.channels == 3 and not (pixels.high and statistics):
@@ -62,17 +62,26 @@ def open_model(
     device: str | None = None,
 ) -> Model:
     """A run folder, `public:NAME` or `random:NAME`. The last two take their bands and range of values from `files`."""
+    require(size is None or 8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
     if is_saved(model):
-        net = model if isinstance(model, Model) else load(model, backbone=backbone, device=device)
-        trained = net.preprocessing.size
-        require(size in (None, trained), f"--size is for public: and random: models; this one works at {trained} px.")
-        return net
+        net = copy.deepcopy(model) if isinstance(model, Model) else load(model, backbone=backbone, device=device)
+        net.set_size(size or net.preprocessing.size)
+        return net.place(pick_device(device)) if device else net
     kind, _, name = str(model).partition(":")
     public, config = kind == "public", backbones.public_config(backbone_name(name))
     require(config or not public, f"{name} has no public weights. Use random:{name}, or a timm model.")
-    pixels = survey(files) if files else Pixels(3)
-    if pixels.channels == 1:  # as RGB, so that grey and colour folders embed alike
+    if size is None and not public:
+        size = working_size(backbone_name(name), typical_side(files) if files else 224, False)
+    return stock_model(name, public, survey(files) if files else Pixels(3), size).place(pick_device(device))
+
+
+def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None) -> Model:
+    """A backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
+    if pixels.channels == 1:
         pixels = Pixels(3, pixels.low and pixels.low * 3, pixels.high and pixels.high * 3)
-    if size is None:
-        size = config["input_size"][-1] if public else working_size(name, typical_side(files) if files else 224, False)
-    return new_model(name, public, size, pixels, None, seed=0).place(pick_device(device)).eval()
+    return new_model(name, public, size or native_size(name), pixels, None, seed=0).eval()
+
+
+def native_size(name: str) -> int:
+    """The size that public weights were trained at; for DINOv2, the 224 of all but its last steps."""
+    return 224 if "dinov2" in name else backbones.public_config(name)["input_size"][-1]

@@ -1,27 +1,20 @@
-"""The main job in under a minute, offline, on scikit-learn's handwritten digits."""
+"""The whole route in under a minute, offline, on scikit-learn's handwritten digits."""
 
-import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from selftaught.workflows.evaluate import Evaluation, evaluate
-from selftaught.workflows.pretrain import Pretrained, pretrain
+from selftaught.data.store import cache_folder
+from selftaught.workflows.fit import Fitted, fit
 
 
-@dataclass(frozen=True)
-class Demo:
-    pretrained: Pretrained
-    evaluation: Evaluation
-
-
-def demo(out: str | Path = "runs/demo", *, device: str | None = None) -> Demo:
-    with tempfile.TemporaryDirectory() as folder:
-        train, test = write_digits(Path(folder))
-        done = pretrain(train, out, backbone="tiny", domain="upright", steps=200, device=device)
-        return Demo(done, evaluate(out, train, test, against=["random:tiny"], device=device))
+def demo(out: str | Path = "runs/demo", *, device: str | None = None) -> Fitted:
+    """`fit` on 1,347 unlabelled digits and five labels for each, scored on 450 others."""
+    train, test = write_digits(cache_folder() / "digits")
+    return fit(
+        train, train, out, test=test, labels_per_class=5, backbone="tiny", domain="upright", steps=150, device=device
+    )
 
 
 def write_digits(folder: Path) -> tuple[Path, Path]:
@@ -31,6 +24,7 @@ def write_digits(folder: Path) -> tuple[Path, Path]:
     digits = load_digits()
     for number, (values, label) in enumerate(zip(digits.images, digits.target, strict=True)):
         path = folder / ("train" if number % 4 else "test") / str(label) / f"{number:04}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((values * 255 / 16).astype(np.uint8)).resize((16, 16), Image.Resampling.BILINEAR).save(path)
+        if not (path.exists() and path.stat().st_size):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray((values * 255 / 16).astype(np.uint8)).resize((16, 16), Image.Resampling.BILINEAR).save(path)
     return folder / "train", folder / "test"

@@ -9,7 +9,7 @@ from torch import nn
 
 from selftaught.console import say
 from selftaught.data.files import Skipped, sample_rows
-from selftaught.data.labels import Labels, read_labels
+from selftaught.data.labels import Labels, read_splits
 from selftaught.errors import require
 from selftaught.evaluation import (
     FewLabels,
@@ -21,6 +21,7 @@ from selftaught.evaluation import (
     spread,
 )
 from selftaught.evaluation.knn import neighbours_for
+from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, is_saved, open_model
 from selftaught.workflows.start import report_skipped
@@ -56,9 +57,8 @@ def evaluate(
 
     `public:` and `random:` models in `against` run at the first model's size, unless `size` is given.
     """
-    known = read_labels(train)
-    asked = read_labels(test, known.classes)
-    require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
+    known, asked = read_splits(train, test)
+    assert asked
     others = [against] if isinstance(against, str | Path) else list(against or ())
     require(
         size is None or not all(map(is_saved, [model, *others])),
@@ -84,7 +84,7 @@ def _score(name: ModelName, model: Model, train: Labels, test: Labels) -> Evalua
         size=model.preprocessing.size,
         knn=accuracy(knn_predict(x, y, test_x), test_y),
         k=neighbours_for(y),
-        linear=accuracy(fit_logistic(x, y, len(train.classes), train.groups)(test_x).argmax(1), test_y),
+        linear=accuracy(fit_logistic(x, y, len(train.classes), group_units(train.groups))(test_x).argmax(1), test_y),
         few_labels=few_label_curve(x, y, test_x, test_y),
         spread=spread(sample),
         rank=effective_rank(sample),

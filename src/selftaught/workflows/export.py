@@ -6,12 +6,12 @@ from pathlib import Path
 
 from torch import nn
 
-from selftaught.errors import unknown
-from selftaught.exporters import pytorch
+from selftaught.errors import require, unknown
+from selftaught.exporters import onnx, pytorch
 from selftaught.model.starts import ModelName, open_model
-from selftaught.workflows.outputs import claim, starts_with
+from selftaught.workflows.outputs import claim, need_extra, starts_with
 
-FORMATS = ("timm", "torchvision")
+FORMATS = ("timm", "torchvision", "onnx")
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,26 @@ def export(
     model: ModelName,
     out: str | Path,
     *,
-    format: str = "timm",
+    format: str | None = None,
     size: int | None = None,
     backbone: str | nn.Module | None = None,
 ) -> Exported:
-    """Write the weights, their configuration, and a short script that loads both without selftaught.
+    """Write one ONNX file; or weights, their configuration, and a short script that loads both without selftaught.
 
-    `out` is a folder, or a file ending in `.safetensors`, `.pt` or `.pth` whose companions go beside it.
+    `out` is a folder, or a file ending in `.onnx`, `.safetensors`, `.pt` or `.pth` whose companions go beside it.
     """
+    target = Path(out).expanduser()
+    is_onnx = target.suffix.lower() == ".onnx"
+    format = format or ("onnx" if is_onnx else "timm")
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
+    require(format == "onnx" or not is_onnx, f"{target} is named as an ONNX file, but --format is {format}.")
     net = open_model(model, None, size, backbone, "cpu")
-    target = Path(out).expanduser()
+    if format == "onnx":
+        need_extra("onnx", "onnx", "onnxruntime", "onnxscript")
+        path = claim(target if target.suffix else target / "model.onnx", [".onnx"], onnx.is_ours)
+        onnx.write(net, path)
+        return Exported(format, [str(path)])
     if target.suffix.lower() in pytorch.SUFFIXES:
         weights, config, script = target, target.with_suffix(".json"), target.with_name(f"load_{target.stem}.py")
     else:

@@ -1,34 +1,32 @@
 """Learn from unlabelled images."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from selftaught.console import say
 from selftaught.data.batches import Images
-from selftaught.data.files import Skipped, find_images, sample_rows
-from selftaught.data.labels import Labels, read_labels
+from selftaught.data.files import Skipped, find_images
+from selftaught.data.labels import Labels, read_splits
 from selftaught.devices import pick_device, seeded
-from selftaught.engine import Budget, Outcome
-from selftaught.engine import train as run_loop
-from selftaught.engine.monitors import Monitor, Row, calibrate, whole_images
+from selftaught.engine.monitors import Row, calibrate, whole_images
 from selftaught.errors import require, unknown
-from selftaught.evaluation import accuracy, knn_predict
+from selftaught.evaluation import accuracy, few_label_curve, knn_predict
+from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import METHODS, Method
-from selftaught.model import Model, save
-from selftaught.model.starts import backbone_name
-from selftaught.nets.own import is_own
+from selftaught.model import Model
 from selftaught.settings import Overrides
 from selftaught.views import DOMAINS
-from selftaught.workflows.request import Request
+from selftaught.workflows import evidence, verdicts
+from selftaught.workflows.labelled import Labelled
+from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import Run, open_run
-from selftaught.workflows.start import Start, start_from, store_for
-
-KNN_SAMPLE = 1000  # of each split, during training
+from selftaught.workflows.stage import Stage
+from selftaught.workflows.start import Start, start_from, store_like
 
 
 @dataclass(frozen=True)
@@ -71,36 +69,22 @@ def pretrain(
 
     With `train` and `test` labels, kNN accuracy is shown along the way. It never steers training.
     """
-    request = Request.read(
-        config,
-        set,
-        method=method.name if isinstance(method, type) else method,
-        backbone=backbone_name(backbone) if isinstance(backbone, nn.Module) else backbone,
-        weights=weights,
-        size=size,
-        batch_size=batch_size,
-        epochs=epochs,
-        steps=steps,
-        minutes=minutes,
-        domain=domain,
-        seed=seed,
-    )
-    kind = method if isinstance(method, type) else find_method(request.flags.method)
+    arguments = dict(locals())
+    request = Request.read(arguments)
+    kind = find_method(method or request.flags.method)
     request.check(kind)
     require((train is None) == (test is None), "kNN during training needs both --train and --test.")
-    known = read_labels(train) if train else None
-    asked = read_labels(test, known.classes) if test and known else None
+    known, asked = read_splits(train, test) if train else (None, None)
     files, where = find_images(images), pick_device(device)
 
     with open_run(out, "pretrain") as run:
         run.expect(request.identity() | {"method": kind.name})
-        net = backbone if is_own(backbone) else request.flags.backbone
-        start = start_from(run, files, request.flags, net, kind.public_start, where)
-        if result := run.result:
-            say(f"The run in {run.folder} is finished.")
-            return replace(Pretrained(**result), out=str(run.folder), skipped=start.store.files.skipped)
-        score = knn_monitor(start.model, known, asked, where) if known and asked else None
-        outcome = learn(run, run.folder, kind, start, request, request.budget, where, score=score)
+        start = start_from(run, files, request.flags, backbone, kind.public_start, where)
+        if run.finished():
+            return replace(run.result(Pretrained), out=str(run.folder), skipped=start.store.files.skipped)
+        before, stage = starting_model(start), pretraining(run, kind, start, request)
+        quiz = Quiz(start, known, asked) if known and asked else None
+        outcome = stage.run(run.folder, request.budget, score=quiz.knn if quiz else None)
         done = Pretrained(
             out=str(run.folder),
             images=len(start.store),
@@ -115,58 +99,68 @@ def pretrain(
             after=outcome.history[-1],
             warnings=outcome.warnings,
         )
+        compared = {"before": before, "after": start.model}
+        evidence.publish(
+            run,
+            command_line("pretrain", arguments),
+            verdicts.on_pretraining(done.before, done.after, done.warnings),
+            evidence.of_training(stage, outcome, before, start.model),
+            evidence.of_curves(
+                {name: few_label_curve(*quiz.features(net)) for name, net in compared.items()} if quiz else {}
+            ),
+        )
         run.finish(asdict(done))
         return done
 
 
-def find_method(name: str | None) -> type[Method]:
-    if (name or "multiview") not in METHODS:
-        raise unknown("method", str(name), METHODS)
-    return METHODS[name or "multiview"]
+def find_method(method: str | type[Method] | None) -> type[Method]:
+    if isinstance(method, type):
+        return method
+    if method is not None and method not in METHODS:
+        raise unknown("method", method, METHODS)
+    return METHODS[method or "multiview"]
 
 
-def learn(
-    run: Run,
-    folder: Path,
-    kind: type[Method],
-    start: Start,
-    request: Request,
-    budget: Budget,
-    device: torch.device,
-    rows: np.ndarray | None = None,
-    score: Callable[[Model], Row] | None = None,
-) -> Outcome:
-    """Pretrain `start.model` in place on these rows of the store, and save it in `folder`."""
-    model, flags, source = start.model, request.flags, Images(start.store, device, rows)
-    config = request.configure(run, kind, model, len(source), start.pretrained, device)
+def starting_model(start: Start) -> Model:
+    """A copy of the starting weights to compare with. Random ones get batch-norm statistics, to be fair to them."""
+    model = copy.deepcopy(start.model)
+    if not start.pretrained:
+        calibrate(model, Images(start.store, model.device, start.rows))
+    return model.eval()
+
+
+def pretraining(run: Run, kind: type[Method], start: Start, request: Request) -> Stage:
+    """The stage that pretrains `start.model`. Prints the plan."""
+    model, flags = start.model, request.flags
+    config = request.configure(kind, model, len(start.rows), start.pretrained, model.device, run)
     with seeded(flags.seed):
         method = kind(model, config.settings)
-    views, optim = config.settings.augment, config.settings.optim
     say(
-        f"Pretraining {model.architecture.name} from {start.weights} weights with {kind.name}, on {device}.\n"
-        f"  {len(source):,} images at {model.preprocessing.size} px, {model.architecture.channels} channels; "
-        f"{views.views} views of {method.sides[0]} px; batch {config.settings.batch_size}; {optim.optimizer}\n"
+        f"Plan: {kind.name} on {model.architecture.name} from {start.weights} weights, on {model.device}.\n"
+        f"  {len(start.rows):,} {model.architecture.channels}-channel images at {model.preprocessing.size} px; "
+        f"{config.settings.augment.views} views of {method.sides[0]} px; batch {config.settings.batch_size}; "
+        f"{config.settings.optim.optimizer}\n"
         f"  domain {flags.domain}: {DOMAINS[flags.domain]}"
     )
-    run.save()
-    monitor = Monitor(model, source, score)
-    outcome = run_loop(method, source, folder, budget, device, flags.seed, config.runtime, monitor)
-    calibrate(model, source)
-    save(model, folder)
-    return outcome
+    run.begin()
+    return Stage("Pretraining", method, Images(start.store, model.device, start.rows), config.runtime, flags.seed)
 
 
-def knn_monitor(model: Model, train: Labels, test: Labels, device: torch.device) -> Callable[[Model], Row]:
-    """kNN on a fixed sample, since embedding every labelled image could take longer than training."""
-    samples = []
-    for labels in (train, test):
-        sample = labels.take(np.sort(sample_rows(len(labels), KNN_SAMPLE)))
-        store = store_for(model, sample.files)
-        samples.append((Images(store, device), torch.from_numpy(sample.only(store.files).targets)))
+class Quiz:
+    """A fixed sample of each split, since embedding every labelled image could take longer than training."""
 
-    def score(current: Model) -> Row:
-        size = current.preprocessing.size
-        bank, queries = (current.features(whole_images(part, np.arange(len(part)), size)) for part, _ in samples)
-        return {"knn": accuracy(knn_predict(bank, samples[0][1], queries), samples[1][1])}
+    def __init__(self, start: Start, train: Labels, test: Labels, images: int = 1000) -> None:
+        self.parts = []
+        for labels in (train, test):
+            count = max(2, images // len(labels.classes))
+            sample = labels.take(draw_per_class(labels.targets, count, np.random.default_rng(0)))
+            self.parts.append(Labelled.of(sample, store_like(start.store, sample.files)).source(start.model.device))
 
-    return score
+    def features(self, model: Model) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        size = model.preprocessing.size
+        train, test = (model.features(whole_images(part, np.arange(len(part)), size)) for part in self.parts)
+        return train, torch.tensor(self.parts[0].labels), test, torch.tensor(self.parts[1].labels)
+
+    def knn(self, model: Model) -> Row:
+        train, train_labels, test, test_labels = self.features(model)
+        return {"knn": accuracy(knn_predict(train, train_labels, test), test_labels)}

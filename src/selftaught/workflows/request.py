@@ -1,19 +1,22 @@
 """What the user asked of a training command: flags, then --set, then --config, then defaults."""
 
 import math
+import shlex
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from selftaught.devices import room
 from selftaught.engine import Budget, Runtime
 from selftaught.errors import require, unknown
 from selftaught.method import Job, Method, Settings
 from selftaught.model import Model
-from selftaught.settings import Overrides, convert, flatten, override, read_overrides, within
+from selftaught.nets.backbones import OWN
+from selftaught.settings import convert, flatten, override, read_overrides, within
 from selftaught.views import DOMAINS
 from selftaught.workflows.runs import Run
 
@@ -32,11 +35,17 @@ class Flags:
     minutes: float | None = None
     domain: str = "photo"
     seed: int = 0
+    labels_per_class: int | None = None
+    label_fraction: float | None = None
 
     def __post_init__(self) -> None:
         within(self, 0, 2**32, "seed")
         within(self, 2, math.inf, *["batch_size"] * (self.batch_size is not None))
         require(self.size is None or 8 <= self.size <= 2048, f"--size must be from 8 to 2048, but is {self.size}.")
+        per_class, fraction = self.labels_per_class, self.label_fraction
+        require(per_class is None or fraction is None, "Give only one of --labels-per-class and --label-fraction.")
+        require(per_class is None or per_class > 0, f"--labels-per-class must be at least 1, but is {per_class}.")
+        require(fraction is None or 0 < fraction <= 1, f"--label-fraction must be above 0 and at most 1: {fraction}.")
         if self.domain not in DOMAINS:
             raise unknown("domain", self.domain, DOMAINS)
 
@@ -54,13 +63,14 @@ class Request:
     budget: Budget
 
     @classmethod
-    def read(cls, config: str | Path | None, overrides: Overrides | None, **given: Any) -> "Request":
-        """`given` has each flag that the command takes, and None where the user left it out."""
-        values = read_overrides(config, overrides)
+    def read(cls, arguments: dict[str, Any]) -> "Request":
+        """From a command's arguments, where None is a flag that the user left out."""
+        kinds = typing.get_type_hints(Flags)
+        given = {name: _as_text(value) for name, value in arguments.items() if name in kinds}
+        values = read_overrides(arguments["config"], arguments["set"])
         if any(given.get(name) is not None for name in BUDGETS):
             values = {key: value for key, value in values.items() if key not in BUDGETS}
         values |= {name: value for name, value in given.items() if value is not None}
-        kinds = typing.get_type_hints(Flags)
         flags = Flags(**{name: convert(name, values.pop(name), kinds[name]) for name in given if name in values})
         return cls(flags, values, Budget(flags.epochs, flags.steps, flags.minutes))
 
@@ -73,16 +83,44 @@ class Request:
         self._config(method, Job(1000, 32, "tiny", False, 2**21), channels=3)
 
     def configure(
-        self, run: Run, method: type[Method], model: Model, images: int, pretrained: bool, device: torch.device
+        self, method: type[Method], model: Model, images: int, pretrained: bool, device: torch.device, run: Run | None
     ) -> Config:
-        """The method's defaults for this job, suited to the domain, under the user's settings."""
+        """The method's defaults for this job, suited to the domain, under the user's settings. `run` keeps them."""
         size, name = model.preprocessing.size, model.architecture.name
         job = Job(images, size, name, pretrained, room(device), self.flags.batch_size)
         config = self._config(method, job, model.architecture.channels)
-        return override(config, run.choose(f"{method.name} settings", lambda: flatten(config)))
+        return override(config, run.choose("settings", lambda: flatten(config))) if run else config
+
+    def part(self, prefix: str) -> "Request":
+        """For one stage of a longer route: the settings written PREFIX.KEY, or those without a prefix."""
+        shared = {key: value for key, value in self.overrides.items() if key in flatten(Runtime())}
+        own = {
+            key.rpartition(".")[2]: value for key, value in self.overrides.items() if key.rpartition(".")[0] == prefix
+        }
+        return Request(replace(self.flags, batch_size=None) if prefix else self.flags, shared | own, self.budget)
 
     def _config(self, method: type[Method], job: Job, channels: int) -> Config:
         settings = method.defaults(job)
         augment = settings.augment.suited_to(self.flags.domain, channels)
         optim = settings.optim.switched_to(str(self.overrides.get("optimizer")).lower())
         return override(Config(replace(settings, augment=augment, optim=optim), Runtime()), self.overrides)
+
+
+def command_line(name: str, arguments: dict[str, Any]) -> str:
+    """The shell command that does what this call does."""
+    words = ["selftaught", name]
+    for key, value in arguments.items():
+        if key == "set" and value:
+            settings = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+            words += [word for setting in settings for word in ("--set", setting)]
+        elif key != "set" and value is not None:
+            text = f"{value:g}" if isinstance(value, float) and value == round(value) else str(_as_text(value))
+            text = f"./{text}" if text.startswith("-") else text
+            words += [text] if key in ("model", "images") else [f"--{key.replace('_', '-')}", text]
+    return shlex.join(words)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, type):  # a user's own method
+        return getattr(value, "name", value.__name__)
+    return OWN if isinstance(value, nn.Module) else value

@@ -1,21 +1,27 @@
 """A run folder, which belongs to one command with one set of settings and images."""
 
 import contextlib
+import dataclasses
 import json
+import typing
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from filelock import FileLock, Timeout
 
 from selftaught.atomic import write_json
-from selftaught.engine.records import CHECKPOINT
+from selftaught.console import say
 from selftaught.errors import UserError, require
 from selftaught.model.folder import read_record
 
 T = TypeVar("T")
 FORMAT = 1
 RECORD = "run.json"
+
+
+class Digestible(Protocol):
+    def digest(self) -> str: ...
 
 
 class Run:
@@ -34,9 +40,15 @@ class Run:
         elif any(not path.name.startswith(".") for path in folder.iterdir()):
             raise UserError(f"{folder} holds files that are not a selftaught run. Choose a new or empty --out.")
 
-    @property
-    def result(self) -> dict[str, Any] | None:
-        return self.record["result"]
+    def finished(self, *inputs: Digestible | None) -> bool:
+        """Whether there is a result, for these labels and test images."""
+        if self.record["result"] is None or self.record["inputs"] != _digests(inputs):
+            return False
+        say(f"The run in {self.folder} is finished.")
+        return True
+
+    def result(self, kind: type[T]) -> T:
+        return _rebuild(kind, self.record["result"])
 
     def expect(self, asked: dict[str, Any]) -> None:
         """Refuse to mix this request with the different one that the folder holds."""
@@ -63,13 +75,13 @@ class Run:
             self.record["chosen"][name] = make()
         return self.record["chosen"][name]
 
-    def save(self) -> None:
-        write_json(self.folder / RECORD, self.record)
+    def begin(self) -> None:
+        """Call before any training, once the request has passed every check."""
+        write_json(self.folder / RECORD, self.record | {"result": None})
 
-    def finish(self, result: dict[str, Any]) -> None:
-        self.record["result"] = result
-        self.save()
-        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+    def finish(self, result: dict[str, Any], *inputs: Digestible | None) -> None:
+        self.record |= {"result": result, "inputs": _digests(inputs)}
+        write_json(self.folder / RECORD, self.record)
 
 
 @contextlib.contextmanager
@@ -91,3 +103,17 @@ def open_run(out: str | Path, command: str) -> Iterator[Run]:
             if new:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
+
+
+def _digests(inputs: tuple[Digestible | None, ...]) -> list[str]:
+    return [item.digest() if item else "" for item in inputs]
+
+
+def _rebuild(kind: Any, value: Any) -> Any:
+    """The inverse of `dataclasses.asdict`."""
+    if typing.get_origin(kind) is list:
+        return [_rebuild(typing.get_args(kind)[0], item) for item in value]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: _rebuild(hints[name], item) for name, item in value.items()})
+    return value

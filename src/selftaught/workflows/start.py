@@ -4,19 +4,21 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from selftaught.console import warn
+from selftaught.console import say, warn
 from selftaught.data.files import Files, Skipped
+from selftaught.data.pixels import Pixels
 from selftaught.data.store import Store, open_store
 from selftaught.data.survey import typical_side
 from selftaught.errors import require, unknown
+from selftaught.evaluation.duplicates import fingerprints, has_copy
 from selftaught.model import Model, load
 from selftaught.model.folder import read_weights
 from selftaught.model.starts import backbone_name, new_model, working_size
 from selftaught.nets.backbones import OWN, public_config
-from selftaught.nets.heads import Head
 from selftaught.workflows.request import Flags
 from selftaught.workflows.runs import Run
 
@@ -26,8 +28,9 @@ DEFAULT_BACKBONE = "resnet18"
 @dataclass(frozen=True)
 class Start:
     model: Model
-    store: Store
     weights: str  # "random", "public" or a path
+    store: Store
+    rows: np.ndarray  # of the store that training may see
 
     @property
     def pretrained(self) -> bool:
@@ -35,37 +38,60 @@ class Start:
 
 
 def start_from(
-    run: Run, files: Files, flags: Flags, backbone: str | nn.Module | None, prefer_public: bool, device: torch.device
+    run: Run,
+    files: Files,
+    flags: Flags,
+    backbone: str | nn.Module | None,
+    prefer_public: bool,
+    device: torch.device,
+    test: Files | None = None,
+    teacher: Model | None = None,
 ) -> Start:
-    weights, side = flags.weights, typical_side(files)
-    if weights not in (None, "public", "random") and not Path(str(weights)).exists():
-        raise unknown("weights", str(weights), ("public", "random", "the path of a run or a safetensors file"))
-    if weights and weights not in ("public", "random") and Path(weights).is_dir():
+    """Copies of `test` images are kept out of training. A student reads images as its `teacher` does."""
+    backbone, side = backbone if isinstance(backbone, nn.Module) else flags.backbone, typical_side(files)
+    named = flags.weights in (None, "public", "random")
+    if not named and not Path(str(flags.weights)).exists():
+        raise unknown("weights", str(flags.weights), ("public", "random", "the path of a run or a safetensors file"))
+
+    def images(size: int, pixels: Pixels | None) -> tuple[Store, np.ndarray]:
+        size = max(size, teacher.preprocessing.size if teacher else 0)
+        store = open_store(files, stored_side(size, side), pixels)
+        report_skipped(store.files.skipped)
+        rows = without_copies(store, test, "unlabelled")
+        require(
+            len(rows) > 1, f"Only {len(rows)} of the images in {files.root} can be used; training needs at least two."
+        )
+        run.expect_content("images", hashlib.sha256(store.digest.encode() + rows.tobytes()).hexdigest())
+        return store, rows
+
+    if not named and Path(weights := str(flags.weights)).is_dir():
         model = load(weights, backbone=backbone, device="cpu")
-        name = model.architecture.name
+        name, pixels = model.architecture.name, model.preprocessing.pixels
         require(backbone is None or backbone_name(backbone) == name, f"{weights} holds a {name}. Leave --backbone out.")
+        alike = not teacher or teacher.preprocessing.pixels == pixels
+        require(alike, f"{weights} and the teacher read different bands or ranges of values. Leave --weights out.")
         model.set_size(flags.size or model.preprocessing.size)
-        model.head = Head(model.width)
-        store = store_for(model, files, side)
+        model.cut_head(0)
+        store, rows = images(model.preprocessing.size, pixels)
     else:
         backbone = DEFAULT_BACKBONE if backbone is None else backbone
         name = backbone_name(backbone)
         has_public = bool(public_config(name))
-        weights = weights or ("public" if prefer_public and has_public else "random")
-        public = weights == "public"
-        require(has_public or not public, f"The backbone {name} has no public weights. Use --weights random.")
-        largest = 128 if device.type == "cpu" else 224
-        size = flags.size or run.choose("size", lambda: working_size(name, side, weights != "random", largest))
-        store = open_store(files, stored_side(size, side))
-        model = new_model(backbone, public, size, store.pixels, store.statistics(), flags.seed)
-        if weights not in ("public", "random"):
+        weights = flags.weights or ("public" if prefer_public and has_public else "random")
+        require(has_public or weights != "public", f"The backbone {name} has no public weights. Use --weights random.")
+        size = flags.size or run.choose("size", lambda: working_size(name, side, weights != "random", largest(device)))
+        store, rows = images(size, teacher.preprocessing.pixels if teacher else None)
+        model = new_model(backbone, weights == "public", size, store.pixels, store.statistics(rows), flags.seed)
+        if not named:
             read_weights(model.backbone.get_submodule("module") if name == OWN else model.backbone, Path(weights))
-    report_skipped(store.files.skipped)
-    require(len(store) > 1, f"Only one image in {files.root} can be read, and training needs at least two.")
-    run.expect_content("images", store.digest)
-    if weights not in ("public", "random"):
+    if not named:
         run.expect_content("starting weights", weights_digest(model))
-    return Start(model, store, str(weights))
+    return Start(model.place(device), weights, store, rows)
+
+
+def largest(device: torch.device) -> int:
+    """The largest working size that is chosen unasked."""
+    return 128 if device.type == "cpu" else 224
 
 
 def stored_side(size: int, side: int) -> int:
@@ -73,10 +99,19 @@ def stored_side(size: int, side: int) -> int:
     return max(8, min(size, side))
 
 
-def store_for(model: Model, files: Files, side: int | None = None) -> Store:
-    """The files, read as this model reads images."""
-    side = stored_side(model.preprocessing.size, side or typical_side(files))
-    return open_store(files, side, model.preprocessing.pixels)
+def store_like(store: Store, files: Files) -> Store:
+    return open_store(files, store.images.shape[-1], store.pixels)
+
+
+def without_copies(store: Store, test: Files | None, kind: str) -> np.ndarray:
+    """The rows that show no test image, whatever their files are called."""
+    if test is None:
+        return np.arange(len(store))
+    found = has_copy(fingerprints(store.images), fingerprints(store_like(store, test).images))
+    require(not found.all(), f"Every {kind} image is also a test image. Test on other images.")
+    if found.any():
+        say(f"{found.sum():,} {kind} images are copies of test images, and are kept out of training.")
+    return np.flatnonzero(~found)
 
 
 def weights_digest(model: Model) -> str:

@@ -1,0 +1,32 @@
+"""Comparing classifiers on the same held-out labels, with honest error bars."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float  # one standard error
+
+
+def balanced_mean(values: np.ndarray, labels: np.ndarray, units: np.ndarray) -> Estimate:
+    """The mean over classes of each class's mean. Rows of one unit (a slide, a set of copies) count as one sample.
+
+    Given the difference of two classifiers' hits, it is the paired comparison.
+    """
+    _, inverse, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    weights = 1 / (counts[inverse] * len(counts))
+    mean = weights @ values
+    deviations = np.bincount(np.unique(units, return_inverse=True)[1], weights * (values - mean))
+    n = len(deviations)
+    # Two imagined samples, one wrong each way, so that a handful of agreeing labels does not look certain.
+    return Estimate(float(mean), math.sqrt(deviations @ deviations * n / max(1, n - 1) + 2 / n**2))
+
+
+def simplest_good(hits: list[np.ndarray], labels: np.ndarray, units: np.ndarray) -> int:
+    """The first candidate that is within one standard error of the best."""
+    best = max(hits, key=lambda hit: balanced_mean(hit, labels, units).value)
+    gaps = (balanced_mean(best - hit, labels, units) for hit in hits)
+    return next(number for number, gap in enumerate(gaps) if gap.value <= gap.error)

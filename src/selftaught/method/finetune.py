@@ -1,0 +1,81 @@
+"""Fine-tuning: cross-entropy on labelled images, with earlier layers moving less than later ones."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor, nn
+
+from selftaught.data.batches import Batch
+from selftaught.losses import cross_entropy
+from selftaught.method.base import Group, Job, Method, Phase, Settings
+from selftaught.method.optim import USUAL, Optim
+from selftaught.model.network import BatchNorm
+from selftaught.settings import within
+from selftaught.views import Views
+
+
+@dataclass(frozen=True)
+class FinetuneSettings(Settings):
+    head_layer: int = 0  # layers of the projection head to keep under the classifier
+    layer_decay: float = 1.0  # each block's rate, as a share of the next one's
+    freeze_norm: bool = False  # keep batch norm's statistics, which few labels would measure badly
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0, math.inf, "head_layer")
+        within(self, 0, 1, "layer_decay", "label_smoothing")
+
+
+class Finetune(Method):
+    name = "finetune"
+    summary = "Train the whole network on labels, starting from a linear probe."
+    paper = "https://arxiv.org/abs/2006.10029"
+    epochs = 30
+    settings: FinetuneSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> FinetuneSettings:
+        augment = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
+        batch = job.batch(32 if job.images < 2000 else 128)
+        if not job.pretrained:
+            return FinetuneSettings(augment, replace(USUAL["muon"], lr=0.02), batch)
+        optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
+        return FinetuneSettings(augment, optim, batch, layer_decay=0.85, freeze_norm=True)
+
+    def encode(self, views: list[Tensor]) -> Tensor:
+        return self.model.logits(views[0])
+
+    def loss(self, logits: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        return cross_entropy(logits, batch["labels"].repeat(self.settings.augment.views), self.settings.label_smoothing)
+
+    def phases(self) -> list[Phase]:
+        (phase,) = super().phases()
+        rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
+        layers = [
+            Group(block, rate * decay**depth) for depth, block in enumerate(reversed(blocks(self.model.backbone)))
+        ]
+        return [phase._replace(groups=[*layers, *phase.groups[1:]])]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules():
+            if self.settings.freeze_norm and isinstance(module, BatchNorm):
+                module.eval()
+        return self
+
+    def needs_calibration(self) -> bool:
+        return not self.settings.freeze_norm
+
+
+def blocks(net: nn.Module) -> list[list[nn.Parameter]]:
+    """Trainable parameters from input to output, split wherever the numbered block (`layer2.1`, `blocks.7`) changes."""
+
+    def block(item: tuple[str, nn.Parameter]) -> str:
+        return match[0] if (match := re.match(r"(.*?\.)??\d+\.(blocks\.\d+\.)?", item[0])) else ""
+
+    trainable = (item for item in net.named_parameters() if item[1].requires_grad)
+    return [[parameter for _, parameter in items] for _, items in itertools.groupby(trainable, block)]

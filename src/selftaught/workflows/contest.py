@@ -1,0 +1,142 @@
+"""The candidates of `fit`, each trained and scored on the same folds of the labels."""
+
+import math
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.atomic import replacing
+from selftaught.data.batches import Images, Mixed
+from selftaught.engine import Budget
+from selftaught.engine.plan import usual_steps
+from selftaught.evaluation import FewLabels, few_label_curve, fit_ridge
+from selftaught.evaluation.duplicates import copies, fingerprints, join
+from selftaught.evaluation.splits import assign_folds, group_units
+from selftaught.method import Distill, Finetune
+from selftaught.method.distill import DistillSettings
+from selftaught.model import Model
+from selftaught.workflows.exam import Marked, mark
+from selftaught.workflows.labelled import Labelled, with_probe
+from selftaught.workflows.request import Request
+from selftaught.workflows.stage import Stage
+
+FOLDS = 3
+ALL_LABELS = FOLDS  # a fold that holds nothing, so training without it uses every label
+
+
+class Entry(NamedTuple):
+    encoder: Literal["native", "start", "pretrained"]
+    training: Literal["frozen", "fine-tuned", "distilled"]
+
+    @property
+    def name(self) -> str:
+        origin = "pretrained" if self.encoder == "pretrained" else "starting weights"
+        return f"{origin}, {self.training}" + (" at native size" if self.encoder == "native" else "")
+
+
+# Simplest first
+ENTRIES = (
+    Entry("native", "frozen"),
+    Entry("start", "frozen"),
+    Entry("start", "fine-tuned"),
+    Entry("pretrained", "frozen"),
+    Entry("pretrained", "fine-tuned"),
+    Entry("pretrained", "distilled"),
+)
+
+
+@dataclass
+class Contest:
+    folder: Path
+    data: Labelled
+    unlabelled: Images
+    encoders: dict[str, Model]
+    start_is_pretrained: bool
+    request: Request
+    work: float  # images' worth of training steps that all candidates share
+    features: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        labels, prints = self.data.labels, fingerprints(self.data.store.images)[self.data.rows]
+        self.units = join(group_units(labels.groups), copies(prints, prints))
+        self.fold = assign_folds(labels.targets, self.units, FOLDS, self.request.flags.seed)
+        self.scored = np.flatnonzero(self.fold >= 0)
+        self.entries = [entry for entry in ENTRIES if entry.encoder in self.encoders]
+
+    def held_out(self, entry: Entry) -> Marked:
+        """Each label's prediction, by a model that did not learn from its fold."""
+        path = self.folder / f"{entry.encoder}-{entry.training}.npy"
+        if not path.exists():
+            probabilities = np.zeros((len(self.data), len(self.data.labels.classes)), np.float32)
+            for number in np.unique(self.fold[self.scored]):
+                probabilities[self.fold == number] = self._predict(entry, int(number))
+            with replacing(path) as partial:
+                np.save(partial, probabilities[self.scored])
+        return Marked(self.data.take(self.scored), np.load(path))
+
+    def model(self, entry: Entry, without: int = ALL_LABELS) -> Model:
+        """The candidate, trained without one fold. Its teacher goes without the same fold."""
+        kept = np.flatnonzero(self.fold != without)
+        train, device = self.data.take(kept), self.unlabelled.device
+        if entry.training == "frozen":
+            return with_probe(self.encoders[entry.encoder], self.frozen_features(entry.encoder)[kept], train.labels)
+
+        distilling = entry.training == "distilled"
+        kind = Distill if distilling else Finetune
+        source = Mixed(self.unlabelled, train.source(device)) if distilling else train.source(device)
+        pretrained = entry.encoder == "pretrained" or self.start_is_pretrained
+        config = self.request.part(kind.name).configure(
+            kind, self.encoders["start"], len(source), pretrained, device, None
+        )
+        settings = config.settings
+        model = self.model(entry._replace(training="frozen"), without)
+        if isinstance(settings, DistillSettings):
+            method: Finetune = Distill(
+                model, settings, teacher=self.model(entry._replace(training="fine-tuned"), without)
+            )
+            affordable = 0.4 * self.work / (FOLDS + 1) / (4 / 3)  # the teacher's forward pass adds a third
+        else:
+            method, affordable = Finetune(model, settings), 0.6 * self.work / (2 * FOLDS + 1)
+        steps = min(math.ceil(affordable / settings.batch_size), usual_steps(kind, len(source) // settings.batch_size))
+        part = "all labels" if without == ALL_LABELS else f"fold {without + 1} of {FOLDS}"
+        stage = Stage(f"{entry.name.capitalize()}, {part}", method, source, config.runtime, self.request.flags.seed)
+        stage.run(self._folder(entry, without), Budget(steps=steps), watch=False)
+        return model
+
+    def frozen_features(self, encoder: str) -> Tensor:
+        if encoder not in self.features:
+            self.features[encoder] = self.data.features(self.encoders[encoder])
+        return self.features[encoder]
+
+    def curves(self) -> dict[str, list[FewLabels]]:
+        """Accuracy against number of labels before and after pretraining, scored on the first fold."""
+        held, y = self.fold == 0, torch.from_numpy(self.data.labels.targets)
+        features = {"before": self.frozen_features("start"), "after": self.frozen_features("pretrained")}
+        return {
+            name: few_label_curve(x[~held], y[~held], x[held], y[held]) for name, x in features.items() if held.any()
+        }
+
+    def tidy(self, chosen: Entry) -> None:
+        """Delete the folds' models, and all that earlier labels left. What stays lets a new test set be scored."""
+        kept = {self._folder(entry, ALL_LABELS) for entry in (chosen, chosen._replace(training="fine-tuned"))}
+        for folder in {*self.folder.parent.glob("[0-9a-f]" * 16), *self.folder.glob("*-*-[0-9]")} - {
+            self.folder,
+            *kept,
+        }:
+            shutil.rmtree(folder)
+
+    def _folder(self, entry: Entry, without: int) -> Path:
+        return self.folder / f"{entry.encoder}-{entry.training}-{without}"
+
+    def _predict(self, entry: Entry, number: int) -> np.ndarray:
+        held = self.fold == number
+        if entry.training != "frozen":
+            return mark(self.model(entry, number), self.data.take(np.flatnonzero(held))).probabilities
+        x, labels = self.frozen_features(entry.encoder), self.data.labels
+        probe = fit_ridge(x[~held], torch.from_numpy(labels.targets[~held]), len(labels.classes))
+        return probe(x[held]).softmax(1).numpy()

@@ -1,0 +1,65 @@
+"""Scoring a classifier on labelled images that it did not learn from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from selftaught.data.files import Skipped, sample_rows
+from selftaught.data.labels import Labels
+from selftaught.data.store import Store
+from selftaught.errors import require
+from selftaught.evaluation import FewLabels, Scores, few_label_curve, score
+from selftaught.evaluation.splits import draw_per_class
+from selftaught.model import Model
+from selftaught.workflows.labelled import Labelled
+from selftaught.workflows.start import store_like
+
+
+@dataclass(frozen=True)
+class Marked:
+    data: Labelled
+    probabilities: np.ndarray  # (N, classes)
+
+    @property
+    def hits(self) -> np.ndarray:
+        return (self.probabilities.argmax(1) == self.data.labels.targets).astype(float)
+
+    @property
+    def scores(self) -> Scores:
+        return score(self.probabilities.argmax(1), self.data.labels.targets, self.data.labels.classes)
+
+
+def mark(model: Model, data: Labelled) -> Marked:
+    """From the files themselves, so that `predict` gives the very same answers."""
+    found = model.predict(data.labels.files)
+    require(len(found.files) == len(data), f"Images in {found.files.root} changed during the run. Run it again.")
+    return Marked(data, found.probabilities)
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The test images. Nothing is chosen by them."""
+
+    data: Labelled
+
+    @classmethod
+    def of(cls, test: Labels | None, like: Store) -> "Exam | None":
+        return cls(Labelled.of(test, store_like(like, test.files))) if test else None
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return self.data.store.files.skipped
+
+    def digest(self) -> str:
+        return self.data.digest()
+
+    def mark(self, model: Model) -> Marked:
+        return mark(model, self.data)
+
+    def curves(self, encoders: dict[str, Model], train: Labelled) -> dict[str, list[FewLabels]]:
+        """Accuracy against number of labels for frozen encoders, on samples that keep it quick."""
+        train = train.take(draw_per_class(train.labels.targets, 40, np.random.default_rng(0)))
+        test = self.data.take(np.sort(sample_rows(len(self.data), 300)))
+        x, y = torch.from_numpy(train.labels.targets), torch.from_numpy(test.labels.targets)
+        return {name: few_label_curve(train.features(net), x, test.features(net), y) for name, net in encoders.items()}

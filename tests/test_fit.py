@@ -1,0 +1,186 @@
+import contextlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from samples import CLASSES, pattern, same_weights, write_classes, write_image, write_labels
+
+import selftaught
+from selftaught.data.batches import Mixed
+from selftaught.engine import loop
+from selftaught.evaluation.comparison import Estimate, balanced_mean, simplest_good
+from selftaught.workflows import stage, verdicts
+from selftaught.workflows.contest import Contest
+
+QUICK = {"backbone": "tiny", "steps": 12, "batch_size": 20, "domain": "upright", "device": "cpu"}
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    """Each stage that trains, as (folder name, source)."""
+    seen, train = [], stage.train
+
+    def watched(method, source, folder, *rest):
+        seen.append((folder.name, source))
+        return train(method, source, folder, *rest)
+
+    monkeypatch.setattr(stage, "train", watched)
+    return seen
+
+
+@pytest.fixture
+def contests(monkeypatch):
+    seen, tidy = [], Contest.tidy
+    monkeypatch.setattr(Contest, "tidy", lambda self, chosen: (seen.append(self), tidy(self, chosen)))
+    return seen
+
+
+def files_of(source):
+    return {source.store.files.name(row) for row in source.rows}
+
+
+def test_the_demo_gains_from_pretraining(tmp_path, command):
+    done = command("demo", "--out", tmp_path)
+    tested = {row["name"]: row["test_accuracy"] for row in done["candidates"]}
+    assert done["chosen"].startswith("pretrained") and done["labels"] == 50
+    assert done["accuracy"] == tested[done["chosen"]] > tested["starting weights, frozen"] + 0.05
+    assert command("demo", "--out", tmp_path) == done
+
+
+def test_nothing_leaks(tmp_path, stages, contests):
+    images, test = (
+        write_classes(tmp_path / "images", 36, side=32),
+        write_classes(tmp_path / "test", 9, first=300, side=32),
+    )
+    Image.open(test / "down" / "301.png").save(images / "down" / "resaved.jpg", quality=95, subsampling=0)
+    shutil.copy(test / "spots" / "302.png", images / "spots" / "renamed.png")
+    Image.open(images / "across" / "030.png").save(images / "across" / "twin.bmp")
+    rows = [(path.relative_to(images), path.parent.name, path.stem) for path in sorted(images.glob("*/*"))]
+    rows = [(path, label, f"slide {int(stem) // 4}" if stem < "024" else "") for path, label, stem in rows]
+    labels = write_labels(images / "labels.csv", rows, ("path", "label", "group"))
+
+    done = selftaught.fit(images, labels, tmp_path / "run", test=test, **QUICK)
+    assert (done.kept_out, done.images, done.labels) == (2, 37, 37)
+    fold = dict(zip(contests[0].data.labels.files, contests[0].fold.tolist(), strict=True))
+    assert fold["across/030.png"] == fold["across/twin.bmp"]
+    assert all(len({fold[str(path)] for path, _, g in rows if g == group}) == 1 for *_, group in rows if group)
+    assert len(stages) >= 10
+    for name, source in stages:
+        labelled = source.labelled if isinstance(source, Mixed) else source
+        assert not files_of(getattr(source, "unlabelled", source)) & {"down/resaved.jpg", "spots/renamed.png"}
+        if name != "pretrained":
+            assert files_of(labelled) == {path for path, number in fold.items() if number != int(name[-1])}
+
+
+def test_labels_of_pure_noise_score_as_chance(tmp_path):
+    """A teacher or probe that had seen the held-out labels would score far higher."""
+    rng = np.random.default_rng(0)
+    for number in range(90):
+        write_image(tmp_path / "images" / str(number % 3) / str(number), rng.random((16, 16, 3)))
+    done = selftaught.fit(tmp_path / "images", tmp_path / "images", tmp_path / "run", **QUICK | {"steps": 60})
+    assert all(row.accuracy < 0.52 for row in done.candidates) and done.measured_on == "folds"
+    assert "cannot tell" in done.verdict
+
+
+def test_the_test_labels_choose_nothing(train, tmp_path):
+    right = write_classes(tmp_path / "right", 9, first=300)
+    wrong = write_classes(tmp_path / "wrong", 9, first=300, names=CLASSES[1:] + CLASSES[:1])
+    first, second = (selftaught.fit(train, train, tmp_path / f"{t.name}-run", test=t, **QUICK) for t in (right, wrong))
+    assert [row.accuracy for row in first.candidates] == [row.accuracy for row in second.candidates]
+    assert same_weights(selftaught.load(first.out), selftaught.load(second.out)) and first.accuracy > second.accuracy
+
+
+def test_new_labels_redo_only_what_uses_them(train, held_out, tmp_path, stages):
+    first = selftaught.fit(train, train, tmp_path, labels_per_class=3, **QUICK)
+    stages.clear()
+    assert selftaught.fit(train, train, tmp_path, labels_per_class=3, **QUICK) == first
+    assert selftaught.fit(train, train, tmp_path, labels_per_class=3, test=held_out, **QUICK).measured_on == "test"
+    assert not stages
+    assert selftaught.fit(train, train, tmp_path, labels_per_class=5, **QUICK).labels == 15
+    assert stages and "pretrained" not in dict(stages)
+    assert len(list((tmp_path / "candidates").iterdir())) == 1
+
+
+def test_every_stage_resumes(train, tmp_path, monkeypatch, contests):
+    options = QUICK | {"labels_per_class": 6, "steps": 30, "set": {"checkpoint_seconds": 0}}
+    straight = selftaught.fit(train, train, tmp_path / "straight", **options)
+    record, died = loop.Loop.record, set()
+
+    def die_once_in_each_stage(self, row):
+        record(self, row)
+        if self.at.step == min(2, self.plan.steps) and self.records.folder not in died:
+            died.add(self.records.folder)
+            raise MemoryError
+
+    monkeypatch.setattr(loop.Loop, "record", die_once_in_each_stage)
+    while len(contests) < 2:
+        with contextlib.suppress(MemoryError):
+            resumed = selftaught.fit(train, train, tmp_path / "stopped", **options)
+    assert len(died) >= 10 and resumed.candidates == straight.candidates
+    for entry in contests[0].entries:
+        assert np.array_equal(*(contest.held_out(entry).probabilities for contest in contests))
+
+
+def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, tmp_path):
+    ruinous = {"lr": 0.5, "weight_decay": 2, "vector_lr": 0, "momentum": 0, "warmup": 0, "schedule": "constant"}
+    with pytest.MonkeyPatch.context() as patch:  # with no gradient, that decay sets every weight to zero
+        patch.setattr("selftaught.method.multiview.multiview_nce", lambda z, _: 0 * z.sum())
+        done = selftaught.fit(train, train, tmp_path, test=held_out, weights=run, set=ruinous, **QUICK)
+    assert done.verdict.startswith("Pretraining lost") and done.chosen == "starting weights, frozen"
+    assert same_weights(selftaught.load(tmp_path).backbone, selftaught.load(run).backbone) and done.accuracy > 0.9
+
+
+def test_public_weights_also_compete_at_their_own_size(train, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
+    done = selftaught.fit(train, train, tmp_path, backbone="test_resnet", size=32, steps=2, labels_per_class=3)
+    assert [(row.name, row.size) for row in done.candidates[:2]] == [
+        ("starting weights, frozen at native size", 160),
+        ("starting weights, frozen", 32),
+    ]
+
+
+@pytest.mark.parametrize("others", [0, 5])
+def test_one_label_in_a_class(others, train, tmp_path):
+    labels = write_classes(tmp_path / "labels", 2 + 2 * others, names=CLASSES[:2])
+    write_image(labels / "spots" / "only", pattern("spots", 0))
+    done = selftaught.fit(train, labels, tmp_path / "run", **QUICK)
+    assert "cannot tell" in done.verdict and (done.accuracy is None) == (not others)
+    assert selftaught.load(tmp_path / "run").predict(labels / "spots").labels == ["spots"]
+    assert json.loads((tmp_path / "run" / "report.json").read_text())["verdict"] == done.verdict
+
+
+def test_settings_for_each_stage(train, tmp_path, refusal):
+    words = ("fit", train, "--train", train, "--out", tmp_path / "run", "--set")
+    assert "Did you mean 'finetune'" in refusal(*words, "fine-tune.lr=1")
+    assert "Did you mean 'label_weight'" in refusal(*words, "distill.label_wait=1")
+    assert "use finetune" in refusal(*words, "finetune.head_layer=1")
+
+
+def test_error_bars_match_the_spread_of_repeats():
+    rng, labels, units = np.random.default_rng(0), np.arange(200) % 4, np.arange(200) // 5
+    hits = [(rng.random(40) < 0.7).repeat(5).astype(float) for _ in range(400)]  # a unit is right or wrong as one
+    values, errors = zip(*(balanced_mean(hit, labels, units) for hit in hits), strict=True)
+    assert np.mean(errors) == pytest.approx(np.std(values), rel=0.2)
+    assert balanced_mean(np.array([1, 1, 1, 0.0]), np.array([0, 0, 0, 1]), np.arange(4)).value == pytest.approx(0.5)
+
+
+def test_the_simpler_candidate_stays_unless_clearly_beaten():
+    def right_on(start, stop):
+        return torch.arange(100).ge(start).logical_and(torch.arange(100).lt(stop)).double().numpy()
+
+    labels, units = np.zeros(100, int), np.arange(100)
+    assert simplest_good([right_on(0, 80), right_on(5, 87)], labels, units) == 0
+    assert simplest_good([right_on(0, 80), right_on(0, 90), right_on(0, 91)], labels, units) == 1
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [(0.09, "gained 9.0 ± 4.0"), (-0.09, "lost 9.0 ± 4.0"), (0.07, "cannot tell"), (-0.07, "7.0 ± 4.0 points below")],
+)
+def test_the_sentence(gain, words):
+    assert words in verdicts.on_contest(Estimate(gain, 0.04), 100)
