@@ -38,7 +38,7 @@ class Duel(Method):
     """A generator against a critic, with dropout and a queue: what the loop must carry beyond one loss."""
 
     def __init__(self, poisoned=()):
-        super().__init__(untrained(), Multiview.defaults(Job(64, 16, "tiny", False, 2**21, batch_size=16)))
+        super().__init__(untrained(), Multiview.defaults(Job(64, 16, "tiny", "random", 2**21, batch_size=16)))
         torch.manual_seed(0)
         self.maker, self.critic = nn.Linear(1, 1), nn.Sequential(nn.Linear(1, 16), nn.Dropout(0.1), nn.Linear(16, 1))
         self.register_buffer("queue", torch.zeros(100))

@@ -83,7 +83,7 @@ def test_probes_with_one_label_a_class_or_constant_features(fit):
 
 def test_more_labels_score_higher():
     curve = evaluation.few_label_curve(*blobs(60), *blobs(300, seed=1))
-    assert [point.labels_per_class for point in curve] == [1, 3, 10]
+    assert [point.labels_per_class for point in curve] == [1, 3, 10, 20]
     assert curve[0].mean < curve[2].mean and curve[0].std > curve[2].std > 0
 
 

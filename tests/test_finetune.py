@@ -135,7 +135,7 @@ def test_a_student_learns_the_teachers_features(start, run, train, held_out, tmp
 def test_a_step_never_reads_from_the_device(kind, train):
     meta, store, teacher = torch.device("meta"), open_store(find_images(train), 16), untrained(size=24)
     teacher.set_classes("abc")
-    model, settings = untrained(), kind.defaults(Job(60, 16, "tiny", True, 2**21))
+    model, settings = untrained(), kind.defaults(Job(60, 16, "tiny", "trained", 2**21))
     model.set_classes("abc")
     labelled = Images(store, meta, labels=np.arange(60) % 3)
     method = Finetune(model, settings) if kind is Finetune else Distill(model, settings, teacher)

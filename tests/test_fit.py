@@ -46,7 +46,7 @@ def files_of(source):
 def test_the_demo_gains_from_pretraining(tmp_path, command):
     done = command("demo", "--out", tmp_path)
     tested = {row["name"]: row["test_accuracy"] for row in done["candidates"]}
-    assert done["chosen"].startswith("pretrained") and done["labels"] == 50
+    assert done["chosen"].startswith("pretrained") and done["labels"] > 90
     assert done["accuracy"] == tested[done["chosen"]] > tested["starting weights, frozen"] + 0.05
     assert command("demo", "--out", tmp_path) == done
 

@@ -55,7 +55,7 @@ def test_resumes_exactly(name, train, tmp_path, monkeypatch):
 
 
 def stepper_on(device, name, train, optimizer="muon", precision="fp32"):
-    settings = METHODS[name].defaults(Job(60, 224, "tiny", False, 2**21, batch_size=8))
+    settings = METHODS[name].defaults(Job(60, 224, "tiny", "random", 2**21, batch_size=8))
     settings = replace(settings, optim=settings.optim.switched_to(optimizer))
     torch.manual_seed(0)
     source = Images(open_store(find_images(train), 16), torch.device(device))

@@ -11,7 +11,7 @@ from torch import Tensor
 from selftaught.data.files import sample_rows
 
 Pairs = tuple[np.ndarray, np.ndarray]
-TOLERANCE = 0.1  # thumbnails of copies differ by less than this share of their contrast
+TOLERANCE = 0.2  # thumbnails of copies differ by less than this share of their contrast
 BLOCK = 2048
 
 

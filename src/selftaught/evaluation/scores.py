@@ -38,12 +38,13 @@ def score(predicted: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -
 def few_label_curve(
     train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor, counts: tuple[int, ...] = (1, 3, 10, 30)
 ) -> list[FewLabels]:
-    """A probe's accuracy on seeded draws of a few labels a class. Every model gets the same draws."""
+    """A probe's accuracy on seeded draws of up to so many labels a class. Every model gets the same draws."""
     labels, classes = train_labels.numpy(), int(train_labels.max()) + 1
     curve = []
     for count in counts:
-        if count > 0.8 * np.median(np.unique(labels, return_counts=True)[1]):  # every draw would be much the same
-            break
+        if count >= (most := int(np.bincount(labels).max())):  # every draw would be the same
+            probe = fit_ridge(train, train_labels, classes)
+            return [*curve, FewLabels(most, accuracy(probe(test).argmax(1), test_labels), 0.0)]
         draws = [draw_per_class(labels, count, np.random.default_rng([count, draw])) for draw in range(DRAWS)]
         probes = (fit_ridge(train[rows], train_labels[rows], classes) for rows in draws)
         scores = [accuracy(probe(test).argmax(1), test_labels) for probe in probes]

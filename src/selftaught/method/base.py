@@ -3,15 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
 from selftaught.method.optim import Optim
 from selftaught.model import Model
+from selftaught.nets.backbones import is_resnet
+from selftaught.nets.small import SMALL
 from selftaught.settings import within
 from selftaught.views import Dice, Views
+
+# Weights that know nothing; that were trained elsewhere; or that were pretrained here, on the user's images.
+Origin = Literal["random", "trained", "adapted"]
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,14 @@ class Job:
     images: int
     size: int
     backbone: str
-    pretrained: bool
+    start: Origin
     room: int  # pixels of images that fit in a batch
     batch_size: int | None = None  # if the user chose one
+
+    @property
+    def delicate(self) -> bool:
+        """Muon's full rates are measured only on ResNets and their like. Other trained weights must move gently."""
+        return self.start != "random" and not (self.backbone in SMALL or is_resnet(self.backbone))
 
     def batch(self, preferred: int) -> int:
         """The user's batch size, or else the preferred one as far as it fits; never more than there are images."""

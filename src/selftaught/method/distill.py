@@ -13,7 +13,8 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.losses import feature_match, soft_labels
 from selftaught.method.base import Job
-from selftaught.method.finetune import Finetune, FinetuneSettings
+from selftaught.method.finetune import MILD, Finetune, FinetuneSettings
+from selftaught.method.optim import USUAL
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
 from selftaught.settings import within
@@ -39,7 +40,9 @@ class Distill(Finetune):
 
     @classmethod
     def defaults(cls, job: Job) -> DistillSettings:
-        return replace(DistillSettings(**vars(Finetune.defaults(job))), batch_size=job.batch(64))
+        lr = {"random": 0.04, "trained": 0.02, "adapted": 0.007}[job.start]
+        optim = Finetune.defaults(job).optim if job.delicate else replace(USUAL["muon"], lr=lr)
+        return DistillSettings(replace(MILD, area=(0.2, 1.0)), optim, job.batch(64), label_smoothing=0.0)
 
     def __init__(self, model: Model, settings: DistillSettings, teacher: Model) -> None:
         super().__init__(model, settings)

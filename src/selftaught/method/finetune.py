@@ -16,13 +16,16 @@ from selftaught.model.network import BatchNorm
 from selftaught.settings import within
 from selftaught.views import Views
 
+MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
+STRONG = Views(views=1, area=(0.2, 1.0), jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, grey=0.1)
+
 
 @dataclass(frozen=True)
 class FinetuneSettings(Settings):
     head_layer: int = 0  # layers of the projection head to keep under the classifier
     layer_decay: float = 1.0  # each block's rate, as a share of the next one's
-    freeze_norm: bool = False  # keep batch norm's statistics, which few labels would measure badly
-    label_smoothing: float = 0.0
+    freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
+    label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,12 +42,13 @@ class Finetune(Method):
 
     @classmethod
     def defaults(cls, job: Job) -> FinetuneSettings:
-        augment = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
         batch = job.batch(32 if job.images < 2000 else 128)
-        if not job.pretrained:
-            return FinetuneSettings(augment, replace(USUAL["muon"], lr=0.02), batch)
-        optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
-        return FinetuneSettings(augment, optim, batch, layer_decay=0.85, freeze_norm=True)
+        if job.start == "trained" or job.delicate:
+            optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
+            return FinetuneSettings(MILD, optim, batch, layer_decay=0.85, freeze_norm=job.start == "trained")
+        if job.start == "adapted":
+            return FinetuneSettings(STRONG, replace(USUAL["muon"], lr=0.007), batch, layer_decay=0.85)
+        return FinetuneSettings(STRONG, USUAL["muon"], batch)
 
     def encode(self, views: list[Tensor]) -> Tensor:
         return self.model.logits(views[0])

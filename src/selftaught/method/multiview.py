@@ -14,7 +14,6 @@ from selftaught.method.base import Job
 from selftaught.method.contrastive import Contrastive, ContrastiveSettings
 from selftaught.method.optim import USUAL
 from selftaught.model import Model
-from selftaught.nets.backbones import is_resnet
 from selftaught.nets.heads import Head, Layer
 from selftaught.views import Views
 
@@ -28,12 +27,10 @@ class Multiview(Contrastive):
     @classmethod
     def defaults(cls, job: Job) -> ContrastiveSettings:
         small = job.backbone == "tiny"
-        # The full rate is measured only on ResNets. Other pretrained weights move gently until theirs is.
-        gentle = job.pretrained and not (small or job.backbone == "resnet9" or is_resnet(job.backbone))
-        colour = {"brightness": 0.5, "contrast": 0.5, "saturation": 0.5, "hue": 0.12, "grey": 0.2}
+        colour = Views(jitter=0.8, brightness=0.5, contrast=0.5, saturation=0.5, hue=0.12, grey=0.2)
         return ContrastiveSettings(
-            augment=Views(views=4, view_scale=0.5, area=(0.1, 0.6), jitter=0.8, **colour),  # type: ignore[arg-type]
-            optim=replace(USUAL["muon"], backbone_rate=0.02 if gentle else 1.0),
+            augment=replace(colour, views=4, view_scale=0.5, area=(0.1, 0.6)),
+            optim=replace(USUAL["muon"], backbone_rate=0.02 if job.delicate else 1.0),
             batch_size=job.batch(64 if job.size > 64 and job.images < 20_000 else 128),
             temperature=0.25,
             hidden_width=512 if small else 2048,

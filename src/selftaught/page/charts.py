@@ -58,8 +58,7 @@ def of_labels(runs: list[Run]) -> Chart | None:
         for colour, run in enumerate(runs)
         for when, curve in run.get("curves", {}).items()
     ]
-    note = "A linear probe on frozen features. Bars show the deviation over ten draws of the labels."
-    return _lay_out("Accuracy", note, "labels per class", series, percent=True, log=True) if series else None
+    return _lay_out("Accuracy", "", "labels per class", series, percent=True, log=True) if series else None
 
 
 def _lay_out(title: str, note: str, x_title: str, series: list[Series], percent: bool, log: bool = False) -> Chart:

@@ -18,6 +18,7 @@ from selftaught.evaluation import FewLabels, few_label_curve, fit_ridge
 from selftaught.evaluation.duplicates import copies, fingerprints, join
 from selftaught.evaluation.splits import assign_folds, group_units
 from selftaught.method import Distill, Finetune
+from selftaught.method.base import Origin
 from selftaught.method.distill import DistillSettings
 from selftaught.model import Model
 from selftaught.workflows.exam import Marked, mark
@@ -56,7 +57,7 @@ class Contest:
     data: Labelled
     unlabelled: Images
     encoders: dict[str, Model]
-    start_is_pretrained: bool
+    origin: Origin  # of the starting weights
     request: Request
     work: float  # images' worth of training steps that all candidates share
     features: dict[str, Tensor] = field(default_factory=dict)
@@ -89,10 +90,8 @@ class Contest:
         distilling = entry.training == "distilled"
         kind = Distill if distilling else Finetune
         source = Mixed(self.unlabelled, train.source(device)) if distilling else train.source(device)
-        pretrained = entry.encoder == "pretrained" or self.start_is_pretrained
-        config = self.request.part(kind.name).configure(
-            kind, self.encoders["start"], len(source), pretrained, device, None
-        )
+        origin: Origin = "adapted" if entry.encoder == "pretrained" else self.origin
+        config = self.request.part(kind.name).configure(kind, self.encoders["start"], len(source), origin, device, None)
         settings = config.settings
         model = self.model(entry._replace(training="frozen"), without)
         if isinstance(settings, DistillSettings):

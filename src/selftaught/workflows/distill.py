@@ -11,7 +11,7 @@ from selftaught.data.files import Skipped, find_images, sample_rows
 from selftaught.data.labels import read_labels
 from selftaught.data.survey import typical_side
 from selftaught.devices import pick_device, seeded
-from selftaught.engine.monitors import whole_images
+from selftaught.engine.monitors import MONITOR_IMAGES, calibrate, whole_images
 from selftaught.errors import require
 from selftaught.evaluation.probes import regress
 from selftaught.method import Distill
@@ -98,11 +98,13 @@ def distill(
             return replace(run.result(Distilled), out=str(run.folder))
 
         student, before, unlabelled = start.model, starting_model(start), Images(start.store, where, start.rows)
-        chosen = request.configure(Distill, student, len(unlabelled), start.pretrained, where, run)
+        chosen = request.configure(Distill, student, len(unlabelled), start.origin, where, run)
         assert isinstance(chosen.settings, DistillSettings)
         with seeded(request.flags.seed):
             method = Distill(student, chosen.settings, teacher)
-        if start.pretrained:
+        if start.origin != "random":
+            if not chosen.settings.freeze_norm:
+                calibrate(student.place(where), unlabelled, MONITOR_IMAGES)
             fit_last_layer(student.place(where), teacher, unlabelled)
         source = Mixed(unlabelled, data.source(where)) if data else unlabelled
         run.begin()

@@ -13,6 +13,7 @@ from selftaught.data.survey import typical_side
 from selftaught.engine.monitors import calibrate
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import Finetune
+from selftaught.method.base import Origin
 from selftaught.method.finetune import FinetuneSettings
 from selftaught.model.starts import ModelName, open_model
 from selftaught.settings import Overrides
@@ -71,7 +72,8 @@ def finetune(
     known, asked = read_splits(train, test)
     known = chosen_labels(known, request.flags)
     start = open_model(model, known.files, request.flags.size, backbone, device)
-    pretrained = not str(model).startswith("random:")
+    # Only pretraining leaves a projection head.
+    origin: Origin = "random" if str(model).startswith("random:") else "adapted" if len(start.head) else "trained"
 
     with open_run(out, "finetune") as run:
         run.expect(request.identity())
@@ -84,11 +86,11 @@ def finetune(
         if run.finished(exam):
             return replace(run.result(Finetuned), out=str(run.folder))
 
-        chosen = request.configure(Finetune, start, len(data), pretrained, start.device, run)
+        chosen = request.configure(Finetune, start, len(data), origin, start.device, run)
         assert isinstance(chosen.settings, FinetuneSettings)
         start.cut_head(chosen.settings.head_layer)
         source = data.source(start.device)
-        if not pretrained:
+        if not chosen.settings.freeze_norm:
             calibrate(start, source)
         count = max(2, PROBE_LABELS // len(known.classes))
         some = data.take(draw_per_class(data.labels.targets, count, np.random.default_rng(0)))

@@ -110,7 +110,7 @@ def fit(
         encoders["pretrained"].cut_head(0)
 
         folder, work = run.folder / "candidates" / data.digest(), CONTEST_SHARE * _work(stage, outcome)
-        contest = Contest(folder, data, stage.images, encoders, start.pretrained, request, work)
+        contest = Contest(folder, data, stage.images, encoders, start.origin, request, work)
         say(f"Comparing {len(contest.entries)} candidates on {FOLDS} folds of {len(data):,} labels.")
         ranking = Ranking(contest)
         winner = contest.model(ranking.chosen)

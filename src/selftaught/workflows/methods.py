@@ -21,5 +21,5 @@ class Methods:
 
 
 def methods() -> Methods:
-    job = Job(images=50_000, size=224, backbone="resnet18", pretrained=False, room=2**24)
+    job = Job(images=50_000, size=224, backbone="resnet18", start="random", room=2**24)
     return Methods([MethodInfo(m.name, m.summary, m.paper, flatten(m.defaults(job))) for m in METHODS.values()])

@@ -124,7 +124,7 @@ def find_method(method: str | type[Method] | None) -> type[Method]:
 def starting_model(start: Start) -> Model:
     """A copy of the starting weights to compare with. Random ones get batch-norm statistics, to be fair to them."""
     model = copy.deepcopy(start.model)
-    if not start.pretrained:
+    if start.origin == "random":
         calibrate(model, Images(start.store, model.device, start.rows))
     return model.eval()
 
@@ -132,7 +132,7 @@ def starting_model(start: Start) -> Model:
 def pretraining(run: Run, kind: type[Method], start: Start, request: Request) -> Stage:
     """The stage that pretrains `start.model`. Prints the plan."""
     model, flags = start.model, request.flags
-    config = request.configure(kind, model, len(start.rows), start.pretrained, model.device, run)
+    config = request.configure(kind, model, len(start.rows), start.origin, model.device, run)
     with seeded(flags.seed):
         method = kind(model, config.settings)
     say(

@@ -22,7 +22,7 @@ class Ranking:
         self.held_out = {entry: contest.held_out(entry) for entry in contest.entries if len(contest.scored)}
         self.gain: Estimate | None = None
         if not self.held_out:  # nothing to go by, except that random weights know nothing
-            self.chosen = contest.entries[0] if contest.start_is_pretrained else Entry("pretrained", "frozen")
+            self.chosen = contest.entries[0] if contest.origin != "random" else Entry("pretrained", "frozen")
             return
         labels, units = contest.data.labels.targets[contest.scored], contest.units[contest.scored]
         hits = {entry: marked.hits for entry, marked in self.held_out.items()}

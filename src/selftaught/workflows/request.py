@@ -14,6 +14,7 @@ from selftaught.devices import room
 from selftaught.engine import Budget, Runtime
 from selftaught.errors import require, unknown
 from selftaught.method import Job, Method, Settings
+from selftaught.method.base import Origin
 from selftaught.model import Model
 from selftaught.nets.backbones import OWN
 from selftaught.settings import convert, flatten, override, read_overrides, within
@@ -80,14 +81,14 @@ class Request:
 
     def check(self, method: type[Method]) -> None:
         """Catch a mistyped setting before any long work."""
-        self._config(method, Job(1000, 32, "tiny", False, 2**21), channels=3)
+        self._config(method, Job(1000, 32, "tiny", "random", 2**21), channels=3)
 
     def configure(
-        self, method: type[Method], model: Model, images: int, pretrained: bool, device: torch.device, run: Run | None
+        self, method: type[Method], model: Model, images: int, start: Origin, device: torch.device, run: Run | None
     ) -> Config:
         """The method's defaults for this job, suited to the domain, under the user's settings. `run` keeps them."""
         size, name = model.preprocessing.size, model.architecture.name
-        job = Job(images, size, name, pretrained, room(device), self.flags.batch_size)
+        job = Job(images, size, name, start, room(device), self.flags.batch_size)
         config = self._config(method, job, model.architecture.channels)
         return override(config, run.choose("settings", lambda: flatten(config))) if run else config
 

@@ -15,6 +15,7 @@ from selftaught.data.store import Store, open_store
 from selftaught.data.survey import typical_side
 from selftaught.errors import require, unknown
 from selftaught.evaluation.duplicates import fingerprints, has_copy
+from selftaught.method.base import Origin
 from selftaught.model import Model, load
 from selftaught.model.folder import read_weights
 from selftaught.model.starts import backbone_name, new_model, working_size
@@ -33,8 +34,8 @@ class Start:
     rows: np.ndarray  # of the store that training may see
 
     @property
-    def pretrained(self) -> bool:
-        return self.weights != "random"
+    def origin(self) -> Origin:
+        return "random" if self.weights == "random" else "trained"
 
 
 def start_from(
@@ -110,7 +111,7 @@ def without_copies(store: Store, test: Files | None, kind: str) -> np.ndarray:
     found = has_copy(fingerprints(store.images), fingerprints(store_like(store, test).images))
     require(not found.all(), f"Every {kind} image is also a test image. Test on other images.")
     if found.any():
-        say(f"{found.sum():,} {kind} images are copies of test images, and are kept out of training.")
+        say(f"Copies of test images among the {kind} ones, kept out of training: {found.sum():,}.")
     return np.flatnonzero(~found)
 
 
