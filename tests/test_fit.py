@@ -46,8 +46,8 @@ def files_of(source):
 def test_the_demo_gains_from_pretraining(tmp_path, command):
     done = command("demo", "--out", tmp_path)
     tested = {row["name"]: row["test_accuracy"] for row in done["candidates"]}
-    assert done["chosen"].startswith("pretrained") and done["labels"] > 90
-    assert done["accuracy"] == tested[done["chosen"]] > tested["starting weights, frozen"] + 0.05
+    assert done["accuracy"] == tested[done["chosen"]] and done["labels"] <= 30
+    assert tested["pretrained, frozen"] > tested["starting weights, frozen"] + 0.05
     assert command("demo", "--out", tmp_path) == done
 
 

@@ -10,10 +10,10 @@ from selftaught.workflows.fit import Fitted, fit
 
 
 def demo(out: str | Path = "runs/demo", *, device: str | None = None) -> Fitted:
-    """`fit` on 1,347 unlabelled digits and ten labels for each, scored on 450 others."""
+    """`fit` on 1,347 unlabelled digits and three labels for each, scored on 450 others."""
     train, test = write_digits(cache_folder() / "digits")
     return fit(
-        train, train, out, test=test, labels_per_class=10, backbone="tiny", domain="upright", steps=150, device=device
+        train, train, out, test=test, labels_per_class=3, backbone="tiny", domain="upright", steps=150, device=device
     )
 
 

@@ -116,7 +116,7 @@ def fit(
         winner = contest.model(ranking.chosen)
         tested = {ranking.chosen: exam.mark(winner)} if exam else {}
         for entry in contest.entries:
-            if exam and entry.training == "frozen" and entry.encoder != "pretrained" and entry not in tested:
+            if exam and entry.training == "frozen" and entry not in tested:
                 tested[entry] = exam.mark(contest.model(entry))
         marked = (tested or ranking.held_out).get(ranking.chosen)
         save(winner, run.folder)
@@ -173,7 +173,7 @@ def _pretraining_budget(budget: Budget, encoders: dict[str, Model], labels: int,
     if budget.steps or budget.epochs:
         return budget
     # Each of the four other candidates reads every label once. The report, and starting each stage, cost some more.
-    passes = {"start": 5 * labels + 2 * tests + 2500, "native": labels + tests}
+    passes = {"start": 5 * labels + 3 * tests + 2500, "native": labels + tests}
     scoring, left = sum(passes[name] * _pace(net) for name, net in encoders.items()), budget.seconds_left()
     if scoring > 0.6 * left:
         warn(

@@ -13,7 +13,7 @@ class Candidate:
     size: int
     accuracy: float | None  # balanced, on held-out folds of the labels; None if no label can be held out
     error: float | None  # one standard error
-    test_accuracy: float | None  # for the chosen one and the frozen starting weights
+    test_accuracy: float | None  # for the chosen one and the frozen ones
 
 
 class Ranking:
