@@ -16,8 +16,7 @@ def test_guide(guide, tmp_path, monkeypatch, command):
     create = timm.create_model
 
     def without_download(name, pretrained=False, **options):
-        small = name.replace("resnet18", "test_resnet")
-        return create(small, pretrained=pretrained and name.startswith("local-dir:"), **options)
+        return create(name, pretrained=pretrained and name.startswith("local-dir:"), **options)
 
     monkeypatch.setattr(timm, "create_model", without_download)
     monkeypatch.setattr("selftaught.workflows.start.DEFAULT_BACKBONE", "test_resnet")

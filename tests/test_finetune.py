@@ -57,7 +57,7 @@ def test_from_any_layer_of_the_head(layer, width, run, train, held_out, tmp_path
     done = selftaught.finetune(run, train, tmp_path, test=held_out, steps=3, set={"head_layer": layer, "lr": 0})
     tuned, source = selftaught.load(tmp_path), selftaught.load(run)
     assert tuned.classifier.in_features == width and tuned.classes == ("across", "down", "spots")
-    assert all(same_weights(kept, block) for kept, block in zip(tuned.head, source.head, strict=False))
+    assert all(same_weights(kept[0], block[0]) for kept, block in zip(tuned.head, source.head, strict=False))
     assert done.accuracy > 0.9
 
 
@@ -97,6 +97,30 @@ def test_awkward_names_come_back_as_typed(run, tmp_path):
     back = read_labels(tmp_path / "p.csv")
     assert list(back.files) == [file.name for file in files]
     assert [back.classes[target] for target in back.targets] == names * 3
+
+
+def test_the_domain_travels_with_the_model(run, train, tmp_path):
+    selftaught.finetune(run, train, tmp_path / "tuned", steps=1)
+    selftaught.distill(tmp_path / "tuned", train, tmp_path / "student", backbone="tiny", steps=1)
+    for name in ("tuned", "student"):
+        assert json.loads((tmp_path / name / "run.json").read_text())["chosen"]["settings"]["flip"] == 0
+
+
+def test_test_images_and_their_groups_are_not_learned_from(run, train, tmp_path):
+    files = sorted(train.glob("*/*"), key=lambda path: path.stem)  # absolute paths
+    rows = [(path, path.parent.name, "slide" if number < 9 else "") for number, path in enumerate(files)]
+    header = ("path", "label", "group")
+    known, asked = write_labels(tmp_path / "a.csv", rows, header), write_labels(tmp_path / "b.csv", rows[6:15], header)
+    assert selftaught.finetune(run, known, tmp_path / "run", test=asked, steps=1).labels == 45
+    assert selftaught.evaluate(run, known, asked).train_images == 45
+
+
+def test_corrected_predictions_are_not_replaced(classifier, held_out, tmp_path, command, refusal):
+    out = tmp_path / "p.csv"
+    for _ in range(2):
+        command("predict", classifier, held_out, "--out", out)
+    out.write_bytes(out.read_bytes().replace(b",down,", b",spots,", 1))
+    assert "exists" in refusal("predict", classifier, held_out, "--out", out)
 
 
 def test_refusals(run, classifier, train, held_out, tmp_path, refusal):

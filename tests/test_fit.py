@@ -161,6 +161,26 @@ def test_settings_for_each_stage(train, tmp_path, refusal):
     assert "use finetune" in refusal(*words, "finetune.head_layer=1")
 
 
+def test_a_later_stage_can_be_changed_after_it_fails(train, tmp_path, stages):
+    config, out = tmp_path / "c.toml", tmp_path / "run"
+    selftaught.fit(train, train, out, labels_per_class=3, **QUICK)
+    with pytest.raises(selftaught.UserError, match=r"finetune\.lr"):
+        selftaught.fit(train, train, out, labels_per_class=3, set={"finetune.lr": 1e38}, **QUICK)
+    with pytest.raises(selftaught.UserError, match="not finished"):  # rather than the earlier classifier
+        selftaught.load(out)
+    config.write_text("[finetune]\nlr = 0.01\nbatch_size = 64\n")
+    assert selftaught.fit(train, train, out, labels_per_class=3, config=config, **QUICK).accuracy > 0.5
+    assert [name for name, _ in stages].count("pretrained") == 1
+
+
+def test_what_has_seen_the_answers_is_refused(classifier, train, tmp_path):
+    with pytest.raises(selftaught.UserError, match="is a classifier"):
+        selftaught.fit(train, train, tmp_path / "run", weights=classifier, **QUICK)
+    selftaught.fit(train, train, tmp_path / "run", labels_per_class=2, **QUICK)
+    with pytest.raises(selftaught.UserError, match="has trained on 6 of these test images"):
+        selftaught.fit(train, train, tmp_path / "run", test=write_classes(tmp_path / "seen", 6), **QUICK)
+
+
 def test_error_bars_match_the_spread_of_repeats():
     rng, labels, units = np.random.default_rng(0), np.arange(200) % 4, np.arange(200) // 5
     hits = [(rng.random(40) < 0.7).repeat(5).astype(float) for _ in range(400)]  # a unit is right or wrong as one

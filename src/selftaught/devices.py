@@ -13,7 +13,8 @@ from selftaught.errors import require, unknown
 
 def pick_device(name: str | None) -> torch.device:
     """The named device, or the best one present."""
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # an old driver counts but cannot run
+    present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name in (None, "auto"):
         return torch.device(next(kind for kind, count in present.items() if count))
     kind, _, index = str(name).partition(":")

@@ -96,4 +96,6 @@ def _read_config(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise UserError(f"Cannot read {path}: {error}. Write UTF-8 TOML, such as lr = 0.02, or JSON.") from None
     require(isinstance(values, dict), f"{path} must hold one object of settings and their values.")
-    return values
+    tables = {key: table for key, table in values.items() if isinstance(table, dict)}  # TOML nests finetune.lr
+    nested = {f"{key}.{name}": value for key, table in tables.items() for name, value in table.items()}
+    return {key: value for key, value in values.items() if key not in tables} | nested

@@ -48,8 +48,8 @@ Domain = Annotated[
     str | None,
     Option(
         metavar="KIND",
-        help="Which changes leave an image's meaning alone: photo (default); overhead or microscopy (any way up); "
-        "upright (characters, X-rays, aligned parts).",
+        help="Which changes leave an image's meaning alone: photo; overhead or microscopy (any way up); "
+        "upright (characters, X-rays, aligned parts). Default: the model's own, or photo.",
     ),
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds weights, order, views and label draws. Default: 0.")]

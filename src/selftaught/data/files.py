@@ -50,11 +50,11 @@ class Files:
         return self.take(sample_rows(len(self), count))
 
     def stamp(self) -> str:
-        """Changes when a file is added, removed, renamed or written to."""
+        """Changes when a file is added, removed, renamed, written to or made readable."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()) + self.names.tobytes())
         for name in self:
-            status = os.stat(f"{self.root}/{name}")  # noqa: PTH116 - a Path for each file doubles the time
-            digest.update(b"%d %d," % (status.st_size, status.st_mtime_ns))
+            status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path each doubles the time
+            digest.update(b"%d %d %d," % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return digest.hexdigest()
 
     def none_readable(self, skipped: list[Skipped]) -> UserError:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from selftaught.console import say
 from selftaught.data.files import SUFFIXES, Files, Skipped, find_images
 from selftaught.data.tables import unescape
 from selftaught.errors import UserError, require
@@ -56,12 +57,20 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
     return Labels(files, tuple(classes), np.array([index[name] for name in names]), np.array(groups, dtype=str))
 
 
-def read_splits(train: str | Path, test: str | Path | None) -> tuple[Labels, Labels | None]:
-    known = read_labels(train)
+def read_splits(
+    train: str | Path, test: str | Path | None, classes: Sequence[str] | None = None
+) -> tuple[Labels, Labels | None]:
+    """Training labels, less those whose group also has test images; and the test labels."""
+    known = read_labels(train, classes)
     if test is None:
         return known, None
     require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
-    return known, read_labels(test, known.classes)
+    asked = read_labels(test, known.classes)
+    shared = np.isin(known.groups, asked.groups) & (known.groups != "")
+    require(not shared.all(), f"Every group in {train} is also in {test}. Test on other groups.")
+    if shared.any():
+        say(f"Labels that share a group with test images, kept out of training: {shared.sum():,}.")
+    return known.take(~shared), asked
 
 
 def _from_folders(path: Path) -> tuple[Files, list[str], list[str]]:

@@ -49,15 +49,23 @@ def cache_folder() -> Path:
 
 def open_store(files: Files, side: int, pixels: Pixels | None = None) -> Store:
     """The store of these files, built if it is not there. Without `pixels`, the files decide how they are read."""
-    key = hashlib.sha256(f"{VERSION} {files.stamp()} {side} {pixels}".encode()).hexdigest()[:24]
-    folder = cache_folder() / key
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds copies of the user's images
-    with FileLock(folder / "lock"):
+    root = cache_folder() / f"{VERSION}-{files.stamp()[:24]}"
+    root.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds copies of the user's images
+    with FileLock(root / "lock"):
+        pixels = pixels or _surveyed(root / "pixels.json", files)
+        folder = root / f"{side}-{hashlib.sha256(repr(pixels).encode()).hexdigest()[:12]}"
+        folder.mkdir(exist_ok=True)
         try:
-            return _load(folder, files, side)
+            return _load(folder, files, side, pixels)
         except (OSError, ValueError, EOFError):  # not built yet, or damaged
-            _build(folder, files, side, pixels or survey(files))
-            return _load(folder, files, side)
+            _build(folder, files, side, pixels)
+            return _load(folder, files, side, pixels)
+
+
+def _surveyed(path: Path, files: Files) -> Pixels:
+    if not path.exists():
+        write_json(path, asdict(survey(files)))
+    return Pixels.from_record(json.loads(path.read_text()))
 
 
 def _dtype(pixels: Pixels) -> np.dtype:
@@ -90,13 +98,12 @@ def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
     if not aspects.any():
         raise files.none_readable(skipped)
     np.save(folder / "aspects.npy", aspects)
-    record = {"pixels": asdict(pixels), "skipped": [asdict(item) for item in skipped], "digest": digest.hexdigest()}
+    record = {"skipped": [asdict(item) for item in skipped], "digest": digest.hexdigest()}
     write_json(folder / "store.json", record)
 
 
-def _load(folder: Path, files: Files, side: int) -> Store:
+def _load(folder: Path, files: Files, side: int, pixels: Pixels) -> Store:
     record = json.loads((folder / "store.json").read_text())
-    pixels = Pixels.from_record(record["pixels"])
     aspects = np.load(folder / "aspects.npy")
     read = aspects > 0
     images = np.memmap(folder / "images.bin", _dtype(pixels), "r", shape=(int(read.sum()), pixels.channels, side, side))

@@ -14,6 +14,7 @@ from selftaught.engine.monitors import Monitor
 from selftaught.engine.step import Stepper
 from selftaught.errors import require
 from selftaught.method import Method
+from selftaught.nets.backbones import OWN
 from selftaught.settings import within
 
 DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
@@ -103,11 +104,13 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
 
 
 def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
-    compile = compile and can_compile(stepper)  # a run may resume on another machine
-    graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and runtime.cuda_graph is not False
+    compile = compile and runtime.compile is not False and can_compile(stepper)  # a run may resume elsewhere
+    known = stepper.method.model.architecture.name != OWN  # a user's module may wait on the host
+    wanted = known if runtime.cuda_graph is None else runtime.cuda_graph
+    graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and wanted
     if compile:
         say("Compiling the step. This takes a minute or two, once.")
-    stepper.speed_up(compile, graph)
+    stepper.speed_up(compile, graph, insist=bool(runtime.compile))
     return compile or graph
 
 

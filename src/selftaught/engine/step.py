@@ -85,10 +85,16 @@ class Stepper(nn.Module):
         yield
         self.load_state_dict(state)
 
-    def speed_up(self, compile: bool, graph: bool) -> None:
+    def speed_up(self, compile: bool, graph: bool, insist: bool = True) -> None:
+        """Unless the user insists, a step that cannot be compiled runs as it is."""
+
+        def compiled(function: Callable) -> Callable:
+            fast = torch.compile(function, dynamic=False)
+            return torch._dynamo.config.patch(suppress_errors=not insist)(fast)
+
         if compile:
-            self.make_views = torch.compile(self.make_views, dynamic=False)
-            self.phases = [phase._replace(encode=torch.compile(phase.encode, dynamic=False)) for phase in self.phases]
+            self.make_views = compiled(self.make_views)
+            self.phases = [phase._replace(encode=compiled(phase.encode)) for phase in self.phases]
         if graph:
             with self.rehearsal():
                 self.run = _captured(self.compute, self.inputs(0, 1))

@@ -9,21 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from selftaught.data.files import sample_rows
+from selftaught.views import unit_range
 
 Pairs = tuple[np.ndarray, np.ndarray]
 TOLERANCE = 0.2  # thumbnails of copies differ by less than this share of their contrast
 BLOCK = 2048
 
 
-def fingerprints(images: np.ndarray) -> Tensor:
-    """Stored images (N, C, S, S) to (N, C, cells), some 300 numbers each."""
-    grid = min(images.shape[2], max(6, math.isqrt(300 // images.shape[1])))
-    step = math.ceil(2**22 / images[0].size)
-    prints = torch.empty(len(images), images.shape[1], grid * grid)
-    for start in range(0, len(images), step):
-        block = torch.tensor(images[start : start + step]).float() / np.iinfo(images.dtype).max
-        prints[start : start + step] = F.adaptive_avg_pool2d(block, grid).flatten(2)
-    return prints
+def fingerprint(x: Tensor) -> Tensor:
+    """Images (N, C, S, S) from 0 to 1 to (N, C, cells) on the CPU, some 300 numbers each."""
+    return F.adaptive_avg_pool2d(x.cpu(), min(x.shape[2], max(6, math.isqrt(300 // x.shape[1])))).flatten(2)
+
+
+def fingerprints(stored: np.ndarray) -> Tensor:
+    blocks = np.array_split(stored, min(len(stored), math.ceil(stored.size / 2**22)))
+    return torch.cat([fingerprint(unit_range(torch.tensor(block))) for block in blocks])
 
 
 def copies(first: Tensor, second: Tensor) -> Iterator[Pairs]:

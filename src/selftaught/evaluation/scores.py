@@ -40,7 +40,7 @@ def few_label_curve(
 ) -> list[FewLabels]:
     """A probe's accuracy on seeded draws of up to so many labels a class. Every model gets the same draws."""
     labels, classes = train_labels.numpy(), int(train_labels.max()) + 1
-    curve = []
+    curve: list[FewLabels] = []
     for count in counts:
         if count >= (most := int(np.bincount(labels).max())):  # every draw would be the same
             probe = fit_ridge(train, train_labels, classes)

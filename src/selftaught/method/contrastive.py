@@ -8,6 +8,8 @@ from torch import Tensor
 
 from selftaught.errors import require
 from selftaught.method.base import Method, Settings
+from selftaught.model import Model
+from selftaught.nets.heads import Head, Layer
 from selftaught.settings import within
 
 
@@ -30,6 +32,11 @@ class ContrastiveSettings(Settings):
 
 class Contrastive(Method):
     settings: ContrastiveSettings
+
+    def __init__(self, model: Model, settings: ContrastiveSettings) -> None:
+        super().__init__(model, settings)
+        layers = Layer(settings.hidden_width or model.width), Layer(settings.output_width, norm="plain", relu=False)
+        model.head = Head(model.width, layers)
 
     def encode(self, views: list[Tensor]) -> Tensor:
         """(views, batch, output_width). Views of one size pass together, so batch norm cannot tell them apart."""

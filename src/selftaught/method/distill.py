@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from selftaught.data.batches import Batch
+from selftaught.errors import require
 from selftaught.losses import feature_match, soft_labels
 from selftaught.method.base import Job
 from selftaught.method.finetune import MILD, Finetune, FinetuneSettings
@@ -30,6 +31,7 @@ class DistillSettings(FinetuneSettings):
         super().__post_init__()
         within(self, 1e-3, math.inf, "temperature")
         within(self, 0, 1, "label_weight")
+        require(not self.head_layer, "head_layer is for finetune. A student's classifier reads its backbone.")
 
 
 class Distill(Finetune):

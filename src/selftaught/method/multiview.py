@@ -13,8 +13,6 @@ from selftaught.losses import multiview_nce
 from selftaught.method.base import Job
 from selftaught.method.contrastive import Contrastive, ContrastiveSettings
 from selftaught.method.optim import USUAL
-from selftaught.model import Model
-from selftaught.nets.heads import Head, Layer
 from selftaught.views import Views
 
 
@@ -36,11 +34,6 @@ class Multiview(Contrastive):
             hidden_width=512 if small else 2048,
             output_width=128 if small else 256,
         )
-
-    def __init__(self, model: Model, settings: ContrastiveSettings) -> None:
-        super().__init__(model, settings)
-        layers = Layer(settings.hidden_width or model.width), Layer(settings.output_width, norm="plain", relu=False)
-        model.head = Head(model.width, layers)
 
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
         return multiview_nce(z, self.settings.temperature)

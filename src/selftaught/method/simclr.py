@@ -10,7 +10,6 @@ from selftaught.method.base import Job
 from selftaught.method.contrastive import Contrastive, ContrastiveSettings
 from selftaught.method.optim import Optim
 from selftaught.model import Model
-from selftaught.nets.heads import Head, Layer
 from selftaught.views import Views
 
 
@@ -49,8 +48,6 @@ class SimCLR(Contrastive):
 
     def __init__(self, model: Model, settings: ContrastiveSettings) -> None:
         super().__init__(model, settings)
-        layers = Layer(settings.hidden_width or model.width), Layer(settings.output_width, norm="plain", relu=False)
-        model.head = Head(model.width, layers)
         for module in model.head.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=0.01)

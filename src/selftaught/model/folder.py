@@ -27,11 +27,13 @@ def describe(model: Model) -> dict[str, Any]:
         "architecture": asdict(model.architecture),
         "preprocessing": asdict(model.preprocessing),
         "head": [asdict(layer) for layer in model.head.layers],
+        "domain": model.domain,
         "classes": model.classes,
     }
 
 
 def save(model: Model, folder: Path) -> None:
+    (folder / "model.json").unlink(missing_ok=True)  # a kill must not pair new weights with old class names
     write_tensors(folder / "model.safetensors", model.state_dict())
     write_json(folder / "model.json", describe(model))
 
@@ -92,6 +94,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
+    model.domain = record["domain"]
     if record["classes"]:
         model.set_classes(record["classes"])
     return model

@@ -80,6 +80,7 @@ class Model(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
         self.width = self._width_at(preprocessing.size)
         self.head = Head(self.width)
+        self.domain = "photo"  # of the images that it learned from; later training keeps to it
         self.classes: tuple[str, ...] = ()
         self.classifier: nn.Module = nn.Identity()
 

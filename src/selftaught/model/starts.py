@@ -50,6 +50,10 @@ def working_size(name: str, side: int, public: bool, largest: int = 224) -> int:
     return patch * max(1, round(size / patch))
 
 
+def check_size(size: int | None) -> None:
+    require(size is None or 8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
+
+
 def is_saved(model: ModelName) -> bool:
     return isinstance(model, Model) or not str(model).startswith(("public:", "random:"))
 
@@ -60,9 +64,10 @@ def open_model(
     size: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
+    seed: int = 0,
 ) -> Model:
     """A run folder, `public:NAME` or `random:NAME`. The last two take their bands and range of values from `files`."""
-    require(size is None or 8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
+    check_size(size)
     if is_saved(model):
         net = copy.deepcopy(model) if isinstance(model, Model) else load(model, backbone=backbone, device=device)
         net.set_size(size or net.preprocessing.size)
@@ -72,14 +77,14 @@ def open_model(
     require(config or not public, f"{name} has no public weights. Use random:{name}, or a timm model.")
     if size is None and not public:
         size = working_size(backbone_name(name), typical_side(files) if files else 224, False)
-    return stock_model(name, public, survey(files) if files else Pixels(3), size).place(pick_device(device))
+    return stock_model(name, public, survey(files) if files else Pixels(3), size, seed).place(pick_device(device))
 
 
-def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None) -> Model:
+def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None, seed: int = 0) -> Model:
     """A backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
     if pixels.channels == 1:
         pixels = Pixels(3, pixels.low and pixels.low * 3, pixels.high and pixels.high * 3)
-    return new_model(name, public, size or native_size(name), pixels, None, seed=0).eval()
+    return new_model(name, public, size or native_size(name), pixels, None, seed).eval()
 
 
 def native_size(name: str) -> int:

@@ -14,6 +14,7 @@ from selftaught.atomic import replacing
 from selftaught.data.batches import Images, Mixed
 from selftaught.engine import Budget
 from selftaught.engine.plan import usual_steps
+from selftaught.errors import UserError
 from selftaught.evaluation import FewLabels, few_label_curve, fit_ridge
 from selftaught.evaluation.duplicates import copies, fingerprints, join
 from selftaught.evaluation.splits import assign_folds, group_units
@@ -104,7 +105,11 @@ class Contest:
         steps = min(math.ceil(affordable / settings.batch_size), usual_steps(kind, len(source) // settings.batch_size))
         part = "all labels" if without == ALL_LABELS else f"fold {without + 1} of {FOLDS}"
         stage = Stage(f"{entry.name.capitalize()}, {part}", method, source, config.runtime, self.request.flags.seed)
-        stage.run(self._folder(entry, without), Budget(steps=steps), watch=False)
+        try:
+            stage.run(self._folder(entry, without), Budget(steps=steps), watch=False)
+        except UserError as error:
+            hint = f"For this stage write --set {kind.name}.lr or {kind.name}.batch_size; the pretraining is kept."
+            raise UserError(f"{stage.title}: {error} {hint}") from error
         return model
 
     def frozen_features(self, encoder: str) -> Tensor:
@@ -123,7 +128,7 @@ class Contest:
     def tidy(self, chosen: Entry) -> None:
         """Delete the folds' models, and all that earlier labels left. What stays lets a new test set be scored."""
         kept = {self._folder(entry, ALL_LABELS) for entry in (chosen, chosen._replace(training="fine-tuned"))}
-        for folder in {*self.folder.parent.glob("[0-9a-f]" * 16), *self.folder.glob("*-*-[0-9]")} - {
+        for folder in {*self.folder.parent.glob("[0-9a-f]" * 24), *self.folder.glob("*-*-[0-9]")} - {
             self.folder,
             *kept,
         }:

@@ -8,7 +8,7 @@ from torch import nn
 
 from selftaught.data.batches import Images, Mixed
 from selftaught.data.files import Skipped, find_images, sample_rows
-from selftaught.data.labels import read_labels
+from selftaught.data.labels import read_labels, read_splits
 from selftaught.data.survey import typical_side
 from selftaught.devices import pick_device, seeded
 from selftaught.engine.monitors import MONITOR_IMAGES, calibrate, whole_images
@@ -84,13 +84,16 @@ def distill(
     require(
         teacher.classes or not (train or test), "--train and --test need a teacher with classes. Fine-tune it first."
     )
-    known = chosen_labels(read_labels(train, teacher.classes), request.flags) if train else None
-    asked = read_labels(test, teacher.classes) if test else None
+    known, asked = read_splits(train, test, teacher.classes) if train else (None, None)
+    known = chosen_labels(known, request.flags) if known else None
+    asked = asked or (read_labels(test, teacher.classes) if test else None)
 
     with open_run(out, "distill") as run:
         run.expect(request.identity() | {"teacher_size": teacher.preprocessing.size})
         run.expect_content("teacher weights", weights_digest(teacher))
-        start = start_from(run, files, request.flags, backbone, True, where, asked.files if asked else None, teacher)
+        start = start_from(
+            run, files, request.flags, backbone, Distill.public_start, where, asked.files if asked else None, teacher
+        )
         data = Labelled.of(known, store_like(start.store, known.files), asked) if known else None
         run.expect_content("labels", data.digest() if data else "")
         exam = Exam.of(asked, start.store)
@@ -109,6 +112,7 @@ def distill(
         source = Mixed(unlabelled, data.source(where)) if data else unlabelled
         run.begin()
         stage = Stage("Distilling", method, source, chosen.runtime, request.flags.seed)
+        stage.announce(f"{start.weights} weights")
         outcome = stage.run(run.folder, request.budget)
 
         marked = exam.mark(student) if exam else None

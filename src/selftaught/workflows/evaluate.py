@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from selftaught.console import say
 from selftaught.data.files import Skipped, sample_rows
@@ -20,11 +20,12 @@ from selftaught.evaluation import (
     knn_predict,
     spread,
 )
+from selftaught.evaluation.duplicates import fingerprint, has_copy
 from selftaught.evaluation.knn import neighbours_for
 from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, is_saved, open_model
-from selftaught.workflows.start import report_skipped
+from selftaught.workflows.start import keep_out, report_skipped
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,10 @@ def evaluate(
 def _score(name: ModelName, model: Model, train: Labels, test: Labels) -> Evaluation:
     title = model.architecture.name if isinstance(name, Model) else str(name)
     say(f"Embedding {len(train) + len(test):,} images with {title} at {model.preprocessing.size} px.")
-    known, asked = model.embed(train.files), model.embed(test.files)
-    train, test = train.only(known.files), test.only(asked.files)
-    x, y, test_x, test_y = map(torch.from_numpy, (known.vectors, train.targets, asked.vectors, test.targets))
+    (train, x, prints), (test, test_x, test_prints) = _read(model, train), _read(model, test)
+    kept = ~keep_out(has_copy(prints, test_prints), "labelled")
+    train, x = train.take(kept), x[kept]
+    y, test_y = torch.from_numpy(train.targets), torch.from_numpy(test.targets)
     sample = x[sample_rows(len(x), 4096)]
     return Evaluation(
         model=title,
@@ -90,5 +92,20 @@ def _score(name: ModelName, model: Model, train: Labels, test: Labels) -> Evalua
         rank=effective_rank(sample),
         train_images=len(x),
         test_images=len(test_x),
-        skipped=known.skipped + asked.skipped,
+        skipped=train.files.skipped + test.files.skipped,
     )
+
+
+def _read(model: Model, labels: Labels) -> tuple[Labels, Tensor, Tensor]:
+    """The labels that can be read, with their images' features and fingerprints from one pass."""
+    channels, size = model.architecture.channels, model.preprocessing.size
+    extra = fingerprint(torch.zeros(1, channels, size, size)).numel()
+
+    def both(x: Tensor) -> Tensor:
+        return torch.cat([model(x).cpu(), fingerprint(x).flatten(1)], dim=1)
+
+    found = model.apply_to(labels.files, both, model.width + extra)
+    if not len(found.files):
+        raise found.files.none_readable(found.skipped)
+    features, prints = torch.from_numpy(found.vectors).split([model.width, extra], dim=1)
+    return labels.only(found.files), features.contiguous(), prints.unflatten(1, (channels, -1))

@@ -27,7 +27,7 @@ from selftaught.workflows.runs import Run
 from selftaught.workflows.stage import Stage
 
 Section = dict[str, Any]
-MAPPED, EXAMPLES, NEIGHBOURS, MISTAKES, CLASSES, SKIPPED = 360, 5, 4, 12, 20, 500
+MAPPED, EXAMPLES, NEIGHBOURS, MISTAKES, CLASSES, SKIPPED = 360, 5, 4, 9, 20, 500
 
 
 def publish(run: Run, command: str, verdict: str, *sections: Section) -> None:

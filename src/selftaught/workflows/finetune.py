@@ -71,7 +71,8 @@ def finetune(
     request.check(Finetune)
     known, asked = read_splits(train, test)
     known = chosen_labels(known, request.flags)
-    start = open_model(model, known.files, request.flags.size, backbone, device)
+    start = open_model(model, known.files, request.flags.size, backbone, device, request.flags.seed)
+    start.domain = request.flags.domain or start.domain
     # Only pretraining leaves a projection head.
     origin: Origin = "random" if str(model).startswith("random:") else "adapted" if len(start.head) else "trained"
 
@@ -97,6 +98,7 @@ def finetune(
         tuned = with_probe(start, some.features(start), some.labels)
         run.begin()
         stage = Stage("Fine-tuning", Finetune(tuned, chosen.settings), source, chosen.runtime, request.flags.seed)
+        stage.announce(f"{origin} weights")
         outcome = stage.run(run.folder, request.budget)
 
         marked = exam.mark(tuned) if exam else None

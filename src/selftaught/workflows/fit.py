@@ -92,24 +92,35 @@ def fit(
         start = start_from(
             run, files, request.flags, backbone, kind.public_start, where, asked.files if asked else None
         )
+        require(
+            not start.saw_labels,
+            f"{start.weights} is a classifier, so labels that it has seen could not score it. "
+            "Start from the run that it was fine-tuned from: for a run of fit, its folder pretrained.",
+        )
         data = Labelled.of(known, store_like(start.store, known.files), asked)
         data.require_classes()
         exam = Exam.of(asked, start.store)
-        if run.finished(data, exam):
+        if run.finished(data, request, exam):
             return replace(run.result(Fitted), out=str(run.folder))
 
         encoders = {"start": starting_model(start)}
         name = start.model.architecture.name
         if start.weights == "public" and native_size(name) != start.model.preprocessing.size:
             encoders["native"] = stock_model(name, True, start.store.pixels).place(where)
+            encoders["native"].domain = start.model.domain
         stage, budget = pretraining(run, kind, start, request.part("")), request.budget
+        for stale in ("model.json", "report.json", "report.html"):  # of earlier labels: never serve them as these
+            (run.folder / stale).unlink(missing_ok=True)
         if not (run.folder / "pretrained" / OUTCOME).exists():
             budget = _pretraining_budget(budget, encoders, len(data), len(exam.data) if exam else 0)
         outcome = stage.run(run.folder / "pretrained", budget)
         encoders["pretrained"] = copy.deepcopy(start.model).eval()
         encoders["pretrained"].cut_head(0)
 
-        folder, work = run.folder / "candidates" / data.digest(), CONTEST_SHARE * _work(stage, outcome)
+        folder, work = (
+            run.folder / "candidates" / f"{data.digest()}{request.digest()}",
+            CONTEST_SHARE * _work(stage, outcome),
+        )
         contest = Contest(folder, data, stage.images, encoders, start.origin, request, work)
         say(f"Comparing {len(contest.entries)} candidates on {FOLDS} folds of {len(data):,} labels.")
         ranking = Ranking(contest)
@@ -152,7 +163,7 @@ def fit(
             evidence.of_skipped(done.skipped),
             {"candidates": [asdict(row) for row in done.candidates], "chosen": done.chosen, "labels": len(data)},
         )
-        run.finish(asdict(done), data, exam)
+        run.finish(asdict(done), data, request, exam)
         contest.tidy(ranking.chosen)
         return done
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selftaught.console import warn
 from selftaught.data.batches import Images
 from selftaught.data.labels import Labels
 from selftaught.data.store import Store
@@ -17,7 +16,7 @@ from selftaught.evaluation import fit_ridge
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.model import Model
 from selftaught.workflows.request import Flags
-from selftaught.workflows.start import report_skipped, without_copies
+from selftaught.workflows.start import copies_of_test, report_skipped
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,7 @@ class Labelled:
     def of(cls, labels: Labels, store: Store, test: Labels | None = None) -> "Labelled":
         """The labels whose images are in `store`, less any copies of test images."""
         report_skipped(store.files.skipped)
-        rows = without_copies(store, test.files if test else None, "labelled")
-        if test and (shared := set(labels.groups) & set(test.groups) - {""}):
-            warn(f"The group {min(shared)!s} has both training and test images, which flatters the test score.")
+        rows = np.flatnonzero(~copies_of_test(store, test.files if test else None, "labelled"))
         return cls(labels.only(store.files).take(rows), store, rows)
 
     def __len__(self) -> int:

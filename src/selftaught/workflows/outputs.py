@@ -1,10 +1,13 @@
 """Output files. A command replaces its own earlier output, and nothing else."""
 
+import contextlib
+import hashlib
 import importlib.util
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from selftaught.data.store import cache_folder
 from selftaught.errors import require
 
 
@@ -19,7 +22,7 @@ def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], 
             ours = is_ours(path)
         except Exception:  # whatever cannot be read as our output is not our output
             ours = False
-        require(ours, f"{path} exists, and is not an earlier result of this command. Move it, or choose another --out.")
+        require(ours, f"{path} exists, and is not this command's own unedited output. Move it, or change --out.")
     return path
 
 
@@ -29,6 +32,22 @@ def starts_with(text: str) -> Callable[[Path], bool]:
             return file.read(len(text)) == text.encode()
 
     return check
+
+
+def remember(path: Path) -> None:
+    """Note an output that people edit by hand, so that `unedited` can tell."""
+    with contextlib.suppress(OSError):  # without a cache it is merely never replaced
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).touch()
+
+
+def unedited(path: Path) -> bool:
+    return _receipt(path).exists()
+
+
+def _receipt(path: Path) -> Path:
+    with path.open("rb") as file:
+        return cache_folder() / "written" / hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def need_extra(extra: str, *modules: str) -> None:

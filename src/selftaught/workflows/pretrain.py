@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from selftaught.console import say
 from selftaught.data.batches import Images
 from selftaught.data.files import Skipped, find_images
 from selftaught.data.labels import Labels, read_splits
@@ -20,7 +19,6 @@ from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import METHODS, Method
 from selftaught.model import Model
 from selftaught.settings import Overrides
-from selftaught.views import DOMAINS
 from selftaught.workflows import evidence, verdicts
 from selftaught.workflows.labelled import Labelled
 from selftaught.workflows.request import Request, command_line
@@ -130,20 +128,15 @@ def starting_model(start: Start) -> Model:
 
 
 def pretraining(run: Run, kind: type[Method], start: Start, request: Request) -> Stage:
-    """The stage that pretrains `start.model`. Prints the plan."""
+    """The stage that pretrains `start.model`."""
     model, flags = start.model, request.flags
     config = request.configure(kind, model, len(start.rows), start.origin, model.device, run)
     with seeded(flags.seed):
         method = kind(model, config.settings)
-    say(
-        f"Plan: {kind.name} on {model.architecture.name} from {start.weights} weights, on {model.device}.\n"
-        f"  {len(start.rows):,} {model.architecture.channels}-channel images at {model.preprocessing.size} px; "
-        f"{config.settings.augment.views} views of {method.sides[0]} px; batch {config.settings.batch_size}; "
-        f"{config.settings.optim.optimizer}\n"
-        f"  domain {flags.domain}: {DOMAINS[flags.domain]}"
-    )
+    stage = Stage("Pretraining", method, Images(start.store, model.device, start.rows), config.runtime, flags.seed)
+    stage.announce(f"{start.weights} weights")
     run.begin()
-    return Stage("Pretraining", method, Images(start.store, model.device, start.rows), config.runtime, flags.seed)
+    return stage
 
 
 class Quiz:
@@ -151,10 +144,11 @@ class Quiz:
 
     def __init__(self, start: Start, train: Labels, test: Labels, images: int = 1000) -> None:
         self.parts = []
-        for labels in (train, test):
+        for labels, others in ((train, test), (test, None)):
             count = max(2, images // len(labels.classes))
             sample = labels.take(draw_per_class(labels.targets, count, np.random.default_rng(0)))
-            self.parts.append(Labelled.of(sample, store_like(start.store, sample.files)).source(start.model.device))
+            usable = Labelled.of(sample, store_like(start.store, sample.files), others)
+            self.parts.append(usable.source(start.model.device))
 
     def features(self, model: Model) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         size = model.preprocessing.size

@@ -1,5 +1,6 @@
 """What the user asked of a training command: flags, then --set, then --config, then defaults."""
 
+import hashlib
 import math
 import shlex
 import typing
@@ -12,13 +13,13 @@ from torch import nn
 
 from selftaught.devices import room
 from selftaught.engine import Budget, Runtime
-from selftaught.errors import require, unknown
+from selftaught.errors import require
 from selftaught.method import Job, Method, Settings
 from selftaught.method.base import Origin
 from selftaught.model import Model
+from selftaught.model.starts import check_size
 from selftaught.nets.backbones import OWN
 from selftaught.settings import convert, flatten, override, read_overrides, within
-from selftaught.views import DOMAINS
 from selftaught.workflows.runs import Run
 
 BUDGETS = ("epochs", "steps", "minutes")
@@ -34,7 +35,7 @@ class Flags:
     epochs: float | None = None
     steps: int | None = None
     minutes: float | None = None
-    domain: str = "photo"
+    domain: str | None = None
     seed: int = 0
     labels_per_class: int | None = None
     label_fraction: float | None = None
@@ -42,13 +43,11 @@ class Flags:
     def __post_init__(self) -> None:
         within(self, 0, 2**32, "seed")
         within(self, 2, math.inf, *["batch_size"] * (self.batch_size is not None))
-        require(self.size is None or 8 <= self.size <= 2048, f"--size must be from 8 to 2048, but is {self.size}.")
+        check_size(self.size)
         per_class, fraction = self.labels_per_class, self.label_fraction
         require(per_class is None or fraction is None, "Give only one of --labels-per-class and --label-fraction.")
         require(per_class is None or per_class > 0, f"--labels-per-class must be at least 1, but is {per_class}.")
         require(fraction is None or 0 < fraction <= 1, f"--label-fraction must be above 0 and at most 1: {fraction}.")
-        if self.domain not in DOMAINS:
-            raise unknown("domain", self.domain, DOMAINS)
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,20 @@ class Request:
         return cls(flags, values, Budget(flags.epochs, flags.steps, flags.minutes))
 
     def identity(self) -> dict[str, Any]:
-        """What must match for a command to resume a run."""
-        return flatten(self.flags) | {key: str(value).lower() for key, value in self.overrides.items()}
+        """What must match for a command to resume a run. The engine's settings may change, and later stages' too."""
+        fixed = {
+            key: value for key, value in self.overrides.items() if key not in flatten(Runtime()) and "." not in key
+        }
+        return flatten(self.flags) | {key: str(value).lower() for key, value in fixed.items()}
+
+    def digest(self) -> str:
+        """Of the settings for later stages."""
+        later = sorted((key, str(value).lower()) for key, value in self.overrides.items() if "." in key)
+        return hashlib.sha256(repr(later).encode()).hexdigest()[:8]
 
     def check(self, method: type[Method]) -> None:
         """Catch a mistyped setting before any long work."""
-        self._config(method, Job(1000, 32, "tiny", "random", 2**21), channels=3)
+        self._config(method, Job(1000, 32, "tiny", "random", 2**21), self.flags.domain or "photo", channels=3)
 
     def configure(
         self, method: type[Method], model: Model, images: int, start: Origin, device: torch.device, run: Run | None
@@ -89,8 +96,8 @@ class Request:
         """The method's defaults for this job, suited to the domain, under the user's settings. `run` keeps them."""
         size, name = model.preprocessing.size, model.architecture.name
         job = Job(images, size, name, start, room(device), self.flags.batch_size)
-        config = self._config(method, job, model.architecture.channels)
-        return override(config, run.choose("settings", lambda: flatten(config))) if run else config
+        config = self._config(method, job, model.domain, model.architecture.channels)
+        return override(config, run.choose("settings", lambda: flatten(config.settings))) if run else config
 
     def part(self, prefix: str) -> "Request":
         """For one stage of a longer route: the settings written PREFIX.KEY, or those without a prefix."""
@@ -98,11 +105,12 @@ class Request:
         own = {
             key.rpartition(".")[2]: value for key, value in self.overrides.items() if key.rpartition(".")[0] == prefix
         }
-        return Request(replace(self.flags, batch_size=None) if prefix else self.flags, shared | own, self.budget)
+        batch_size = convert("batch_size", own.pop("batch_size", None), int | None) if prefix else self.flags.batch_size
+        return Request(replace(self.flags, batch_size=batch_size), shared | own, self.budget)
 
-    def _config(self, method: type[Method], job: Job, channels: int) -> Config:
+    def _config(self, method: type[Method], job: Job, domain: str, channels: int) -> Config:
         settings = method.defaults(job)
-        augment = settings.augment.suited_to(self.flags.domain, channels)
+        augment = settings.augment.suited_to(domain, channels)
         optim = settings.optim.switched_to(str(self.overrides.get("optimizer")).lower())
         return override(Config(replace(settings, augment=augment, optim=optim), Runtime()), self.overrides)
 

@@ -17,7 +17,7 @@ from selftaught.evaluation.duplicates import BLOCK, Pairs, copies, fingerprints,
 from selftaught.evaluation.knn import nearest
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, open_model
-from selftaught.workflows.outputs import claim, starts_with
+from selftaught.workflows.outputs import claim, remember, unedited
 from selftaught.workflows.start import report_skipped
 
 AT_ONCE = 20_000  # images whose embeddings are held while looking for a query
@@ -58,7 +58,7 @@ def search(
     require(threshold is None or 0 < threshold <= 1, f"--threshold must be above 0 and at most 1, but is {threshold}.")
     require(threshold is None or query is None, "--threshold is for near-duplicates. Leave it or --query out.")
     header = ("query", "path", "similarity") if query else ("set", "path")
-    path = claim(out, [".csv"], starts_with(",".join(header) + "\r")) if out else None
+    path = claim(out, [".csv"], unedited) if out else None
     files, queries = find_images(images), find_images(query) if query else None
     net = open_model(model, files, size, backbone, device)
     found = _nearest(net, files, queries, count) if queries else _duplicates(net, files, threshold)
@@ -67,6 +67,8 @@ def search(
         write_csv(path, header, ((match.query, match.path, match.similarity) for match in found.matches))
     elif path:
         write_csv(path, header, ((number, name) for number, names in enumerate(found.duplicates, 1) for name in names))
+    if path:
+        remember(path)
     return found
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from selftaught.atomic import write_json
+from selftaught.console import say
 from selftaught.data.batches import Images, Mixed
 from selftaught.engine import Budget, Outcome, Runtime, train
 from selftaught.engine.monitors import Monitor, Row, calibrate
@@ -13,6 +14,7 @@ from selftaught.engine.records import CHECKPOINT
 from selftaught.method import Method
 from selftaught.model import Model, save
 from selftaught.model.folder import read_weights
+from selftaught.views import DOMAINS
 
 OUTCOME = "outcome.json"
 
@@ -28,6 +30,16 @@ class Stage:
     @property
     def images(self) -> Images:
         return self.source.unlabelled if isinstance(self.source, Mixed) else self.source
+
+    def announce(self, origin: str) -> None:
+        model, settings = self.method.model, self.method.settings
+        say(
+            f"Plan: {self.method.name} on {model.architecture.name} from {origin}, on {self.images.device}.\n"
+            f"  {len(self.source):,} {model.architecture.channels}-channel images at {model.preprocessing.size} px; "
+            f"views {settings.augment.views} x {self.method.sides[0]} px; batch {settings.batch_size}; "
+            f"{settings.optim.optimizer}\n"
+            f"  domain {model.domain}: {DOMAINS[model.domain]}"
+        )
 
     def run(
         self, folder: Path, budget: Budget, watch: bool = True, score: Callable[[Model], Row] | None = None

@@ -30,6 +30,7 @@ DEFAULT_BACKBONE = "resnet18"
 class Start:
     model: Model
     weights: str  # "random", "public" or a path
+    saw_labels: bool  # the weights are a classifier's
     store: Store
     rows: np.ndarray  # of the store that training may see
 
@@ -50,6 +51,7 @@ def start_from(
 ) -> Start:
     """Copies of `test` images are kept out of training. A student reads images as its `teacher` does."""
     backbone, side = backbone if isinstance(backbone, nn.Module) else flags.backbone, typical_side(files)
+    saw_labels = False
     named = flags.weights in (None, "public", "random")
     if not named and not Path(str(flags.weights)).exists():
         raise unknown("weights", str(flags.weights), ("public", "random", "the path of a run or a safetensors file"))
@@ -58,11 +60,15 @@ def start_from(
         size = max(size, teacher.preprocessing.size if teacher else 0)
         store = open_store(files, stored_side(size, side), pixels)
         report_skipped(store.files.skipped)
-        rows = without_copies(store, test, "unlabelled")
+        run.expect_content("images", store.digest)
+        copies = np.flatnonzero(copies_of_test(store, test, "unlabelled"))
+        kept_out = run.choose("kept_out", copies.tolist)
+        seen = len(np.setdiff1d(copies, kept_out))
+        require(not seen, f"The run in {run.folder} has trained on {seen:,} of these test images. Choose a new --out.")
+        rows = np.setdiff1d(np.arange(len(store)), kept_out)
         require(
             len(rows) > 1, f"Only {len(rows)} of the images in {files.root} can be used; training needs at least two."
         )
-        run.expect_content("images", hashlib.sha256(store.digest.encode() + rows.tobytes()).hexdigest())
         return store, rows
 
     if not named and Path(weights := str(flags.weights)).is_dir():
@@ -72,6 +78,7 @@ def start_from(
         alike = not teacher or teacher.preprocessing.pixels == pixels
         require(alike, f"{weights} and the teacher read different bands or ranges of values. Leave --weights out.")
         model.set_size(flags.size or model.preprocessing.size)
+        saw_labels = bool(model.classes)
         model.cut_head(0)
         store, rows = images(model.preprocessing.size, pixels)
     else:
@@ -87,7 +94,8 @@ def start_from(
             read_weights(model.backbone.get_submodule("module") if name == OWN else model.backbone, Path(weights))
     if not named:
         run.expect_content("starting weights", weights_digest(model))
-    return Start(model.place(device), weights, store, rows)
+    model.domain = flags.domain or (teacher or model).domain
+    return Start(model.place(device), weights, saw_labels, store, rows)
 
 
 def largest(device: torch.device) -> int:
@@ -104,15 +112,18 @@ def store_like(store: Store, files: Files) -> Store:
     return open_store(files, store.images.shape[-1], store.pixels)
 
 
-def without_copies(store: Store, test: Files | None, kind: str) -> np.ndarray:
-    """The rows that show no test image, whatever their files are called."""
+def copies_of_test(store: Store, test: Files | None, kind: str) -> np.ndarray:
+    """Which rows show a test image, whatever their files are called."""
     if test is None:
-        return np.arange(len(store))
-    found = has_copy(fingerprints(store.images), fingerprints(store_like(store, test).images))
-    require(not found.all(), f"Every {kind} image is also a test image. Test on other images.")
-    if found.any():
-        say(f"Copies of test images among the {kind} ones, kept out of training: {found.sum():,}.")
-    return np.flatnonzero(~found)
+        return np.zeros(len(store), bool)
+    return keep_out(has_copy(fingerprints(store.images), fingerprints(store_like(store, test).images)), kind)
+
+
+def keep_out(copies: np.ndarray, kind: str) -> np.ndarray:
+    require(not copies.all(), f"Every {kind} image is also a test image. Test on other images.")
+    if copies.any():
+        say(f"Copies of test images among the {kind} ones, kept out of training: {copies.sum():,}.")
+    return copies
 
 
 def weights_digest(model: Model) -> str:

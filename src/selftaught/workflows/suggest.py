@@ -1,6 +1,5 @@
 """Choose the images that are most worth labelling."""
 
-import csv
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from selftaught.data.tables import write_csv
 from selftaught.errors import require
 from selftaught.evaluation.coverage import representatives
 from selftaught.model.starts import ModelName, open_model
-from selftaught.workflows.outputs import claim
+from selftaught.workflows.outputs import claim, remember, unedited
 from selftaught.workflows.start import report_skipped
 
 
@@ -42,18 +41,12 @@ def suggest(
     """
     require(count > 0, f"--count must be at least 1, but is {count}.")
     require(0 <= seed < 2**32, f"--seed must be from 0 to {2**32 - 1}, but is {seed}.")
-    path = claim(out, [".csv"], _is_blank)
+    path = claim(out, [".csv"], unedited)
     files = find_images(images)
     found = open_model(model, files, size, backbone, device).embed(files)
     report_skipped(found.skipped)
     names = list(found.files.take(representatives(torch.from_numpy(found.vectors), count, seed)))
     prefix = Path(os.path.relpath(files.root.resolve(), path.parent.resolve()))
     write_csv(path, ("path", "label"), (((prefix / name).as_posix(), "") for name in names))
+    remember(path)
     return Suggested(str(path), names, len(found.files), found.skipped)
-
-
-def _is_blank(path: Path) -> bool:
-    """A sheet with even one label in it is somebody's work."""
-    with path.open(newline="", encoding="utf-8") as file:
-        rows = csv.reader(file)
-        return next(rows) == ["path", "label"] and not any(any(row[1:]) for row in rows)
