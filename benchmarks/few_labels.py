@@ -16,10 +16,10 @@ from selftaught.data.tables import write_csv
 from selftaught.evaluation.splits import draw_per_class
 
 STEPS = (300, 1500)
-ARMS = {  # name: (layer of the head, or None to start at random; two rates around its default)
+ARMS = {  # name: (layer of the head, or None to start at random; two rates that suit it)
     "labels alone": (None, (0.02, 0.06)),
-    "pretrained, from head layer 0": (0, (0.003, 0.01)),
-    "pretrained, from head layer 1": (1, (0.003, 0.01)),
+    "pretrained, from head layer 0": (0, (0.001, 0.003)),
+    "pretrained, from head layer 1": (1, (0.001, 0.003)),
 }
 
 

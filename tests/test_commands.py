@@ -50,7 +50,7 @@ def test_pretrain_then_repeat_then_change(train, tmp_path, command, refusal):
     assert first["skipped"] == [{"path": "bad.jpg", "reason": "the file is empty"}]
     moved = images.rename(tmp_path / "moved")
     assert command("pretrain", moved, *QUICK, "--seed", 0, "--out", out) == first
-    assert "lr was None, now 0.1" in refusal("pretrain", moved, *QUICK, "--set", "lr=0.1", "--out", out)
+    assert "lr was the default, now 0.1" in refusal("pretrain", moved, *QUICK, "--set", "lr=0.1", "--out", out)
     write_image(moved / "new", pattern("down", 999))
     assert "other images" in refusal("pretrain", moved, *QUICK, "--out", out)
 

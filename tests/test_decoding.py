@@ -82,6 +82,15 @@ def test_deep_images_keep_their_contrast_and_their_bits(tmp_path, top, bands, su
     assert len(np.unique(dim)) == 256
 
 
+def test_files_of_another_depth_are_not_guessed_at(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "8.png")
+    tifffile.imwrite(tmp_path / "12.tif", PICTURE.astype(np.uint16) * 16)
+    with pytest.raises(ValueError, match="reads 8-bit images"):
+        Pixels(3).read(tmp_path / "12.tif", 16)
+    with pytest.raises(ValueError, match="it has 8 bits"):
+        stored(tmp_path / "12.tif").pixels.read(tmp_path / "8.png", 16)
+
+
 def test_a_deep_copy_among_8_bit_files_looks_the_same(tmp_path):
     Image.fromarray(PICTURE).save(tmp_path / "a.png")
     tifffile.imwrite(tmp_path / "b.tif", PICTURE.astype(np.uint16) * 257, compression="lzw")

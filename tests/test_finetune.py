@@ -115,6 +115,13 @@ def test_test_images_and_their_groups_are_not_learned_from(run, train, tmp_path)
     assert selftaught.evaluate(run, known, asked).train_images == 45
 
 
+def test_a_model_is_not_scored_on_labels_that_it_learned(classifier, train, held_out, tmp_path, refusal):
+    selftaught.distill(classifier, held_out, tmp_path / "student", backbone="tiny", steps=1)
+    assert "all these test images" in refusal("evaluate", tmp_path / "student", "--train", held_out, "--test", train)
+    partly = write_classes(tmp_path / "partly", 9, first=56)  # four of them are among its labels
+    assert selftaught.evaluate(classifier, held_out, partly).test_images == 5
+
+
 def test_corrected_predictions_are_not_replaced(classifier, held_out, tmp_path, command, refusal):
     out = tmp_path / "p.csv"
     for _ in range(2):

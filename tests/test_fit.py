@@ -105,6 +105,15 @@ def test_new_labels_redo_only_what_uses_them(train, held_out, tmp_path, stages):
     assert len(list((tmp_path / "candidates").iterdir())) == 1
 
 
+def test_moving_a_file_to_another_class_keeps_the_pretraining(tmp_path, stages):
+    images = write_classes(tmp_path / "images", 21)
+    selftaught.fit(images, images, tmp_path / "run", **QUICK)
+    (images / "across" / "000.png").rename(images / "spots" / "000.png")
+    stages.clear()
+    assert selftaught.fit(images, images, tmp_path / "run", **QUICK).recall["spots"] < 1
+    assert stages and "pretrained" not in dict(stages)
+
+
 def test_every_stage_resumes(train, tmp_path, monkeypatch, contests):
     options = QUICK | {"labels_per_class": 6, "steps": 30, "set": {"checkpoint_seconds": 0}}
     straight = selftaught.fit(train, train, tmp_path / "straight", **options)
@@ -149,6 +158,7 @@ def test_one_label_in_a_class(others, train, tmp_path):
     labels = write_classes(tmp_path / "labels", 2 + 2 * others, names=CLASSES[:2])
     write_image(labels / "spots" / "only", pattern("spots", 0))
     done = selftaught.fit(train, labels, tmp_path / "run", **QUICK)
+    assert "'spots'" in done.warnings[0]
     assert "cannot tell" in done.verdict and (done.accuracy is None) == (not others)
     assert selftaught.load(tmp_path / "run").predict(labels / "spots").labels == ["spots"]
     assert json.loads((tmp_path / "run" / "report.json").read_text())["verdict"] == done.verdict
@@ -161,20 +171,19 @@ def test_settings_for_each_stage(train, tmp_path, refusal):
     assert "use finetune" in refusal(*words, "finetune.head_layer=1")
 
 
-def test_a_later_stage_can_be_changed_after_it_fails(train, tmp_path, stages):
+def test_a_later_stage_can_be_changed_after_it_fails(train, tmp_path, stages, capsys):
     config, out = tmp_path / "c.toml", tmp_path / "run"
     selftaught.fit(train, train, out, labels_per_class=3, **QUICK)
     with pytest.raises(selftaught.UserError, match=r"finetune\.lr"):
         selftaught.fit(train, train, out, labels_per_class=3, set={"finetune.lr": 1e38}, **QUICK)
-    with pytest.raises(selftaught.UserError, match="not finished"):  # rather than the earlier classifier
-        selftaught.load(out)
+    assert selftaught.load(out).classes and "the model from before" in capsys.readouterr().err
     config.write_text("[finetune]\nlr = 0.01\nbatch_size = 64\n")
     assert selftaught.fit(train, train, out, labels_per_class=3, config=config, **QUICK).accuracy > 0.5
     assert [name for name, _ in stages].count("pretrained") == 1
 
 
 def test_what_has_seen_the_answers_is_refused(classifier, train, tmp_path):
-    with pytest.raises(selftaught.UserError, match="is a classifier"):
+    with pytest.raises(selftaught.UserError, match="has learned from labels"):
         selftaught.fit(train, train, tmp_path / "run", weights=classifier, **QUICK)
     selftaught.fit(train, train, tmp_path / "run", labels_per_class=2, **QUICK)
     with pytest.raises(selftaught.UserError, match="has trained on 6 of these test images"):

@@ -56,6 +56,7 @@ def test_a_csv_as_people_save_it(read, text):
         (CLEAN + "x/gone.png,NA\n", "row 4: there is no file 'x/gone.png'"),
         (CLEAN + ",NA\n", "row 4: there is no file ''"),
         (CLEAN + "./x/a.png,NA\n", "rows 2 and 4"),
+        ("path,label\nx/a.png,Cat\nx/c.png,cat\n", "both 'Cat' and 'cat'"),
         ("a,b\n1,2\n", "columns path and label"),
         ("path,label\nx/a.png,\n", "no labels yet"),
         ("path,label\nx/a.png,cat\n", "only the class 'cat'"),

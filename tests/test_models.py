@@ -99,11 +99,11 @@ def test_every_band_counts_and_scaling_travels_with_the_model(tmp_path):
     model, cube = selftaught.load(tmp_path / "run"), pattern("across", 0, bands=13)
     write_image(tmp_path / "new" / "a", cube)
     write_image(tmp_path / "new" / "b", cube * (np.arange(13) != 12))
-    write_image(tmp_path / "new" / "c", cube[..., :3])
+    write_image(tmp_path / "new" / "c", cube[..., :5])
     found = model.embed(tmp_path / "new")
     assert np.allclose(found.vectors[0], model.embed(tmp_path / "cubes").vectors[0], atol=1e-5)
     assert not np.allclose(*found.vectors, atol=1e-2)
-    assert found.skipped[0].reason == "it has 3 bands, but the model reads 13"
+    assert found.skipped[0].reason == "it has 5 bands, but the model reads 13"
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,8 @@ def test_runs_side_by_side(width, fitted, run, classifier, browser, tmp_path, co
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_refusals(run, tmp_path, refusal):
+def test_refusals(run, classifier, tmp_path, refusal):
     (tmp_path / "mine.html").write_text("<p>mine")
     assert "exists" in refusal("report", run, "--out", tmp_path / "mine.html")
-    assert "no finished run" in refusal("report", tmp_path)
+    assert "own report" in refusal("report", run, "--out", classifier / "report.html")
+    assert "not a finished run" in refusal("report", tmp_path)

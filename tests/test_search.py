@@ -32,6 +32,9 @@ def test_suggested_sheet_becomes_labels(run, train, tmp_path, command, refusal):
     rows = [(row["path"], row["path"].split("/")[-2] if number else "") for number, row in enumerate(read_rows(sheet))]
     assert len(read_labels(write_labels(sheet, rows))) == 8
     assert "exists" in refusal("suggest", run, train, "--out", sheet)
+    more = command("suggest", run, train, "--count", 20, "--train", sheet, "--out", tmp_path / "more.csv")["paths"]
+    assert len(more) == 20 and not set(more) & set(done["paths"][1:])
+    assert len(read_labels(tmp_path / "more.csv")) == 8 and len(read_rows(tmp_path / "more.csv")) == 28
 
 
 def test_nearest_images_in_parts(run, train, held_out, tmp_path, monkeypatch):

@@ -206,6 +206,7 @@ def suggest(
     images: o.Images,
     out: Annotated[str, Option(metavar="FILE.csv", help="Fill in its label column, then give it to --train.")],
     count: Annotated[int, Option("--count", "-n", metavar="N", help="Ten for each class is a good start.")] = 100,
+    train: Annotated[str | None, Option(metavar="LABELS", help="Labels so far, to keep and to add to.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Another seed gives another choice.")] = 0,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,

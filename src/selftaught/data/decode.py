@@ -1,5 +1,6 @@
 """One file to upright pixels. Pillow reads 8-bit pictures; deeper ones and those of many bands become arrays."""
 
+import logging
 import math
 import warnings
 from pathlib import Path
@@ -60,6 +61,7 @@ def decode(path: Path, at_least: int | None = None) -> Image.Image | Raster:
         if _is_deep_png(start):  # Pillow keeps only 8 bits of a colour one
             import imagecodecs
 
+            logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it remarks on every interlaced file
             values = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
             orientation = image.getexif().get(ExifTags.Base.Orientation)
             return Raster(_upright(values, orientation), "none" if values.shape[2] % 2 else "sure")

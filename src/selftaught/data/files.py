@@ -57,6 +57,14 @@ class Files:
             digest.update(b"%d %d %d," % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return digest.hexdigest()
 
+    def hashes(self) -> Iterator[str]:
+        """Of each file's bytes; empty if it cannot be read."""
+        for name in self:
+            try:
+                yield hashlib.sha256((self.root / name).read_bytes()).hexdigest()[:12]
+            except OSError:
+                yield ""
+
     def none_readable(self, skipped: list[Skipped]) -> UserError:
         examples = "; ".join(f"{item.path}: {item.reason}" for item in skipped[:3])
         return UserError(f"None of the {len(skipped)} image files in {self.root} can be used ({examples}).")

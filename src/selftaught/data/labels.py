@@ -51,6 +51,10 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
     if classes is None:
         require(len(found) > 1, f"{path} has only the class {found[0]!r}. Label images of at least two classes.")
         classes = found
+    by_letters = {name.casefold(): name for name in found if len(name) > 2}  # "A" and "a" may well differ
+    for name in found:
+        twin = by_letters.get(name.casefold(), name)
+        require(twin == name, f"{path} has both {name!r} and {twin!r}. Spell one class one way, or rename one.")
     strangers = ", ".join(repr(name) for name in found if name not in classes)
     require(not strangers, f"{path} has classes that the training labels lack: {strangers}. Classes match by name.")
     index = {name: number for number, name in enumerate(classes)}

@@ -19,11 +19,13 @@ class Pixels:
     channels: int
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
+    reads_8_bit: bool = True  # not if the range was measured on deep files alone: 8-bit ones lack their units
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pixels":
-        deep = record["high"] is not None
-        return cls(record["channels"], *(tuple(record[end]) for end in ("low", "high") if deep))
+        if record["high"] is None:
+            return cls(record["channels"])
+        return cls(record["channels"], tuple(record["low"]), tuple(record["high"]), record["reads_8_bit"])
 
     def read(self, path: Path, side: int, quick: bool = False) -> tuple[np.ndarray, float]:
         """The whole image as (channels, side, side), and its width over its height.
@@ -31,6 +33,8 @@ class Pixels:
         The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
         """
         picture = decode(path, side if quick else None)
+        if not self.reads_8_bit and (not isinstance(picture, Raster) or picture.values.dtype == np.uint8):
+            raise ValueError("it has 8 bits, but the model was trained on deeper images; use the original file")
         if isinstance(picture, Raster):
             height, width = picture.values.shape[:2]
             bands = [_resize(Image.fromarray(band), side) for band in self._unit(picture)]
@@ -59,8 +63,11 @@ class Pixels:
     def _span(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.high and values.dtype != np.uint8:
             return np.array(self.low, np.float32), np.array(self.high, np.float32)
-        if values.dtype.kind == "i" or values.max() > 1.01 * full_scale(values):
-            raise ValueError(f"it holds {values.dtype} values, but the model reads 8-bit images; save it with 8 bits")
+        # A 16-bit file that stays dark is more likely a 12- or 14-bit one, whose scale is anyone's guess.
+        least = 2**14 if values.dtype.kind == "u" and values.itemsize > 1 else -np.inf
+        if values.dtype.kind == "i" or values.max() < least or values.max() > 1.01 * full_scale(values):
+            held = f"it holds {values.dtype} values up to {values.max():g}"
+            raise ValueError(f"{held}, but the model reads 8-bit images; convert it as its training images were")
         return np.zeros(1, np.float32), np.full(1, full_scale(values), np.float32)
 
     def _check_bands(self, bands: int) -> None:

@@ -28,11 +28,15 @@ class Store:
     files: Files  # those that were read; `files.skipped` has the others
     images: np.ndarray  # (N, channels, side, side), uint8 or int16, from 0 to the type's largest value
     aspects: np.ndarray  # (N,) width over height before squaring
+    hashes: np.ndarray  # (N,) int64, of each image as stored
     pixels: Pixels
-    digest: str  # of the content, so it survives moving or copying the folder
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.hashes).hexdigest()
 
     def statistics(self, rows: np.ndarray | None = None) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and deviation, on the scale of 0 to 1."""
@@ -88,24 +92,23 @@ def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
     )
     skipped: list[Skipped] = []
     aspects = np.zeros(len(files), np.float32)  # zero marks a skipped file
-    digest = hashlib.sha256()
+    hashes = np.zeros(len(files), np.int64)
     read = partial(_read, pixels=pixels, side=side)
     with replacing(folder / "images.bin") as path, path.open("wb") as file:
         for row, (image, aspect) in read_all(read, files, skipped, "Decoding", chunk=math.ceil(2**20 / each)):
             aspects[row] = aspect
             file.write(image)
-            digest.update(image)
+            hashes[row] = int.from_bytes(hashlib.sha256(image).digest()[:6])
     if not aspects.any():
         raise files.none_readable(skipped)
     np.save(folder / "aspects.npy", aspects)
-    record = {"skipped": [asdict(item) for item in skipped], "digest": digest.hexdigest()}
-    write_json(folder / "store.json", record)
+    np.save(folder / "hashes.npy", hashes)
+    write_json(folder / "skipped.json", [asdict(item) for item in skipped])  # last: it marks the store as whole
 
 
 def _load(folder: Path, files: Files, side: int, pixels: Pixels) -> Store:
-    record = json.loads((folder / "store.json").read_text())
-    aspects = np.load(folder / "aspects.npy")
+    skipped = files.skipped + [Skipped(**item) for item in json.loads((folder / "skipped.json").read_text())]
+    aspects, hashes = np.load(folder / "aspects.npy"), np.load(folder / "hashes.npy")
     read = aspects > 0
     images = np.memmap(folder / "images.bin", _dtype(pixels), "r", shape=(int(read.sum()), pixels.channels, side, side))
-    skipped = files.skipped + [Skipped(**item) for item in record["skipped"]]
-    return Store(Files(files.root, files.names[read], skipped), images, aspects[read], pixels, record["digest"])
+    return Store(Files(files.root, files.names[read], skipped), images, aspects[read], hashes[read], pixels)

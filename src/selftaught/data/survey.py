@@ -77,4 +77,6 @@ def _measure_range(files: Files, channels: int, beside_8_bit: bool) -> Pixels:
         high = np.where(high > low, high, np.nan_to_num(np.nanmax(pooled, axis=0)))
     if beside_8_bit and low.min() >= 0:  # the 8-bit files are not stretched, so use these files' bit depth
         low, high = np.zeros(channels), np.full(channels, 2.0 ** math.ceil(math.log2(high.max() + 1)) - 1)
-    return Pixels(channels, tuple(low.tolist()), tuple(np.where(high > low, high, low + 1).tolist()))
+    return Pixels(
+        channels, tuple(low.tolist()), tuple(np.where(high > low, high, low + 1).tolist()), bool(beside_8_bit)
+    )

@@ -48,7 +48,7 @@ class Monitor:
 
 def diagnose(history: list[Row], chance: float | None, images: int) -> list[str]:
     """What is wrong with the run as it stands."""
-    remedy = "Lower the rate (--set lr=...), or use the default method, which resists collapse."
+    remedy = "Lower the rate (--set lr=...) or the weight decay (--set weight_decay=...)."
     checks = [row for row in history if "spread" in row]
     if checks and checks[-1]["spread"] < 0.02:
         return [

@@ -15,5 +15,5 @@ def spread(features: Tensor) -> float:
 
 def effective_rank(features: Tensor) -> float:
     """RankMe: the exponential of the entropy of the singular values, from 1 to min(N, d)."""
-    values = torch.linalg.svdvals(features.nan_to_num(0, 0, 0))
+    values = torch.linalg.svdvals(features.nan_to_num(0, 0, 0).double())
     return torch.special.entr(F.normalize(values, p=1, dim=0)).sum().exp().item()

@@ -27,8 +27,7 @@ def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarr
     deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
     x = (features - mean) / deviation
     # Along the principal axes each weight's curvature is roughly known, which L-BFGS then need not learn.
-    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    variances, axes = variances[-len(x) :].clamp(min=0), axes[:, -len(x) :]
+    variances, axes = principal_axes(x)
     x = torch.cat([x @ axes, x.new_ones(len(x), 1)], dim=1)
     targets = F.one_hot(labels, classes).to(x.dtype)
 
@@ -49,6 +48,15 @@ def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarr
     solution = _minimise(x, targets, variances, best[1], best[2])
     weight = (axes @ solution[:-1]).T / deviation
     return Probe(weight, solution[-1] - weight @ mean)
+
+
+def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The variances (k,) and axes (d, k) of centred rows, largest first. In fp32, LAPACK fails on low-rank input."""
+    if len(x) > x.shape[1]:
+        axes, variances, _ = torch.linalg.svd((x.T @ x).double() / len(x))
+        return variances.to(x.dtype), axes.to(x.dtype)
+    _, values, axes = torch.linalg.svd(x.double(), full_matrices=False)
+    return (values**2 / len(x)).to(x.dtype), axes.T.to(x.dtype)
 
 
 def _minimise(x: Tensor, targets: Tensor, variances: Tensor, penalty: float, start: Tensor) -> Tensor:
@@ -106,6 +114,7 @@ def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Te
 def regress(features: Tensor, targets: Tensor) -> Probe:
     """Ridge regression with a mild, fixed penalty: a starting point for training."""
     mean = features.mean(0)
-    u, s, vh = torch.linalg.svd(features - mean, full_matrices=False)
-    weight = (vh.T * (s / (s**2 + 1e-3 * s.square().sum() + 1e-12)) @ (u.T @ (targets - targets.mean(0)))).T
+    variances, axes = principal_axes(features - mean)
+    covariance = (targets - targets.mean(0)).T @ (features - mean) @ axes / len(features)
+    weight = covariance / (variances + 1e-3 * variances.sum() + 1e-12) @ axes.T
     return Probe(weight, targets.mean(0) - weight @ mean)

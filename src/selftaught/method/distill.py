@@ -25,7 +25,7 @@ from selftaught.views import Dice, resize, unit_range
 @dataclass(frozen=True)
 class DistillSettings(FinetuneSettings):
     temperature: float = 1.0
-    label_weight: float = 0.3  # of true labels against the teacher's, where there are any
+    label_weight: float = 0.1  # of true labels against the teacher's, where there are any
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,9 +42,10 @@ class Distill(Finetune):
 
     @classmethod
     def defaults(cls, job: Job) -> DistillSettings:
-        lr = {"random": 0.04, "trained": 0.02, "adapted": 0.007}[job.start]
+        lr = {"random": 0.04, "trained": 0.01, "adapted": 0.003}[job.start]
         optim = Finetune.defaults(job).optim if job.delicate else replace(USUAL["muon"], lr=lr)
-        return DistillSettings(replace(MILD, area=(0.2, 1.0)), optim, job.batch(64), label_smoothing=0.0)
+        # The teacher knows whole images. Its answers on small crops cost the student several points.
+        return DistillSettings(replace(MILD, area=(0.8, 1.0)), optim, job.batch(64), label_smoothing=0.0)
 
     def __init__(self, model: Model, settings: DistillSettings, teacher: Model) -> None:
         super().__init__(model, settings)

@@ -47,7 +47,9 @@ class Finetune(Method):
             optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
             return FinetuneSettings(MILD, optim, batch, layer_decay=0.85, freeze_norm=job.start == "trained")
         if job.start == "adapted":
-            return FinetuneSettings(STRONG, replace(USUAL["muon"], lr=0.007), batch, layer_decay=0.85)
+            return FinetuneSettings(
+                replace(STRONG, area=(0.5, 1.0)), replace(USUAL["muon"], lr=0.003), batch, layer_decay=0.85
+            )
         return FinetuneSettings(STRONG, USUAL["muon"], batch)
 
     def encode(self, views: list[Tensor]) -> Tensor:

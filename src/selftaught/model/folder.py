@@ -10,6 +10,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from selftaught.atomic import replacing, write_json
+from selftaught.console import warn
 from selftaught.data.pixels import Pixels
 from selftaught.devices import pick_device, seeded
 from selftaught.errors import UserError, require
@@ -29,6 +30,7 @@ def describe(model: Model) -> dict[str, Any]:
         "head": [asdict(layer) for layer in model.head.layers],
         "domain": model.domain,
         "classes": model.classes,
+        "labelled": " ".join(sorted(model.labelled)),
     }
 
 
@@ -44,6 +46,8 @@ def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: s
     if not (folder / "model.json").is_file():
         require(not (folder / "run.json").exists(), f"The run in {folder} is not finished. Run its command again.")
         raise UserError(f"There is no model in {folder}. Give a run folder, public:NAME or random:NAME.")
+    if (folder / "run.json").exists() and read_record(folder / "run.json", FORMAT).get("result") is None:
+        warn(f"The last command in {folder} did not finish, so this is the model from before it. Run it again.")
     record = read_record(folder / "model.json", FORMAT)
     try:
         with seeded(0):
@@ -94,7 +98,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
-    model.domain = record["domain"]
+    model.domain, model.labelled = record["domain"], frozenset(record["labelled"].split())
     if record["classes"]:
         model.set_classes(record["classes"])
     return model

@@ -81,6 +81,7 @@ class Model(nn.Module):
         self.width = self._width_at(preprocessing.size)
         self.head = Head(self.width)
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
+        self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
         self.classes: tuple[str, ...] = ()
         self.classifier: nn.Module = nn.Identity()
 
@@ -106,6 +107,9 @@ class Model(nn.Module):
         weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
         bias = torch.zeros(len(classes)) if bias is None else bias
         self.classifier.load_state_dict({"weight": weight.to(self.device), "bias": bias.to(self.device)}, assign=True)
+
+    def note_labelled(self, files: Files) -> None:
+        self.labelled = self.labelled | {digest for digest in files.hashes() if digest}
 
     @property
     def device(self) -> torch.device:

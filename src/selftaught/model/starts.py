@@ -1,6 +1,7 @@
 """Models that have not met the user's images yet: public weights, or random ones."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -83,7 +84,7 @@ def open_model(
 def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None, seed: int = 0) -> Model:
     """A backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
     if pixels.channels == 1:
-        pixels = Pixels(3, pixels.low and pixels.low * 3, pixels.high and pixels.high * 3)
+        pixels = replace(pixels, channels=3, low=pixels.low and pixels.low * 3, high=pixels.high and pixels.high * 3)
     return new_model(name, public, size or native_size(name), pixels, None, seed).eval()
 
 

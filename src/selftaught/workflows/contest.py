@@ -117,6 +117,12 @@ class Contest:
             self.features[encoder] = self.data.features(self.encoders[encoder])
         return self.features[encoder]
 
+    def warnings(self) -> list[str]:
+        labels = self.data.labels
+        names = ", ".join(repr(labels.classes[n]) for n in np.setdiff1d(labels.targets, labels.targets[self.scored]))
+        advice = "Each needs labels on two images that are not copies and share no group. Check for typing errors."
+        return [f"These classes are learned but could not be scored: {names}. {advice}"] if names else []
+
     def curves(self) -> dict[str, list[FewLabels]]:
         """Accuracy against number of labels before and after pretraining, scored on the first fold."""
         held, y = self.fold == 0, torch.from_numpy(self.data.labels.targets)

@@ -20,7 +20,7 @@ from selftaught.model import Model
 from selftaught.model.starts import ModelName, is_saved, open_model, working_size
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
-from selftaught.workflows.exam import Exam
+from selftaught.workflows.exam import Exam, unseen
 from selftaught.workflows.labelled import Labelled, chosen_labels
 from selftaught.workflows.pretrain import starting_model
 from selftaught.workflows.request import Request, command_line
@@ -96,7 +96,7 @@ def distill(
         )
         data = Labelled.of(known, store_like(start.store, known.files), asked) if known else None
         run.expect_content("labels", data.digest() if data else "")
-        exam = Exam.of(asked, start.store)
+        exam = Exam.of(asked and unseen(asked, teacher, start.model), start.store)
         if run.finished(exam):
             return replace(run.result(Distilled), out=str(run.folder))
 
@@ -110,6 +110,9 @@ def distill(
                 calibrate(student.place(where), unlabelled, MONITOR_IMAGES)
             fit_last_layer(student.place(where), teacher, unlabelled)
         source = Mixed(unlabelled, data.source(where)) if data else unlabelled
+        student.labelled |= teacher.labelled
+        if data:
+            student.note_labelled(data.labels.files)
         run.begin()
         stage = Stage("Distilling", method, source, chosen.runtime, request.flags.seed)
         stage.announce(f"{start.weights} weights")

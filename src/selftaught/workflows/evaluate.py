@@ -25,6 +25,7 @@ from selftaught.evaluation.knn import neighbours_for
 from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, is_saved, open_model
+from selftaught.workflows.exam import unseen
 from selftaught.workflows.start import keep_out, report_skipped
 
 
@@ -68,6 +69,7 @@ def evaluate(
     first = open_model(model, known.files, None if is_saved(model) else size, backbone, device)
     size = size or first.preprocessing.size
     rest = [open_model(other, known.files, None if is_saved(other) else size, backbone, device) for other in others]
+    asked = unseen(asked, first, *rest)
     scores = [_score(name, net, known, asked) for name, net in zip([model, *others], [first, *rest], strict=True)]
     report_skipped(scores[0].skipped)
     return replace(scores[0], against=scores[1:])

@@ -19,6 +19,7 @@ from selftaught.engine import Outcome
 from selftaught.engine.monitors import whole_images
 from selftaught.evaluation import FewLabels
 from selftaught.evaluation.knn import nearest
+from selftaught.evaluation.probes import principal_axes
 from selftaught.model import Model
 from selftaught.page import FORMAT, write_page
 from selftaught.views import Dice, unit_range
@@ -120,8 +121,7 @@ def _layout(features: Tensor) -> np.ndarray:
     """(N, 2) from 0 to 1, with similar images close together."""
     unit = F.normalize(features)
     unit = unit - unit.mean(0)
-    u, s, _ = torch.linalg.svd(unit, full_matrices=False)
-    xy = F.pad(u * s, (0, 1))[:, :2].numpy()
+    xy = F.pad(unit @ principal_axes(unit)[1], (0, 1))[:, :2].numpy()
     if len(unit) >= 100 and xy.std(0).min() > 1e-6:  # fewer show little more than their principal axes do
         from sklearn.manifold import TSNE
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from selftaught.console import say
 from selftaught.data.files import Skipped, sample_rows
 from selftaught.data.labels import Labels
 from selftaught.data.store import Store
@@ -28,6 +29,17 @@ class Marked:
     @property
     def scores(self) -> Scores:
         return score(self.probabilities.argmax(1), self.data.labels.targets, self.data.labels.classes)
+
+
+def unseen(test: Labels, *models: Model) -> Labels:
+    """The test labels, less those of files that one of these models has learned the label of."""
+    if not (labelled := frozenset().union(*(model.labelled for model in models))):
+        return test
+    seen = np.array([digest in labelled for digest in test.files.hashes()])
+    require(not seen.all(), "The model has learned from the labels of all these test images. Test on other images.")
+    if seen.any():
+        say(f"Test images whose labels the model has learned from, left out of the score: {seen.sum():,}.")
+    return test.take(~seen)
 
 
 def mark(model: Model, data: Labelled) -> Marked:

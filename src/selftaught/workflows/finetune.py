@@ -18,7 +18,7 @@ from selftaught.method.finetune import FinetuneSettings
 from selftaught.model.starts import ModelName, open_model
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
-from selftaught.workflows.exam import Exam
+from selftaught.workflows.exam import Exam, unseen
 from selftaught.workflows.labelled import Labelled, chosen_labels, with_probe
 from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import open_run
@@ -72,6 +72,7 @@ def finetune(
     known, asked = read_splits(train, test)
     known = chosen_labels(known, request.flags)
     start = open_model(model, known.files, request.flags.size, backbone, device, request.flags.seed)
+    asked = asked and unseen(asked, start)
     start.domain = request.flags.domain or start.domain
     # Only pretraining leaves a projection head.
     origin: Origin = "random" if str(model).startswith("random:") else "adapted" if len(start.head) else "trained"
@@ -96,6 +97,8 @@ def finetune(
         count = max(2, PROBE_LABELS // len(known.classes))
         some = data.take(draw_per_class(data.labels.targets, count, np.random.default_rng(0)))
         tuned = with_probe(start, some.features(start), some.labels)
+        tuned.note_labelled(data.labels.files)
+        data.announce()
         run.begin()
         stage = Stage("Fine-tuning", Finetune(tuned, chosen.settings), source, chosen.runtime, request.flags.seed)
         stage.announce(f"{origin} weights")

@@ -93,8 +93,8 @@ def fit(
             run, files, request.flags, backbone, kind.public_start, where, asked.files if asked else None
         )
         require(
-            not start.saw_labels,
-            f"{start.weights} is a classifier, so labels that it has seen could not score it. "
+            not start.model.labelled,
+            f"{start.weights} has learned from labels, which could then not score it. "
             "Start from the run that it was fine-tuned from: for a run of fit, its folder pretrained.",
         )
         data = Labelled.of(known, store_like(start.store, known.files), asked)
@@ -103,14 +103,13 @@ def fit(
         if run.finished(data, request, exam):
             return replace(run.result(Fitted), out=str(run.folder))
 
+        data.announce()
         encoders = {"start": starting_model(start)}
         name = start.model.architecture.name
         if start.weights == "public" and native_size(name) != start.model.preprocessing.size:
             encoders["native"] = stock_model(name, True, start.store.pixels).place(where)
             encoders["native"].domain = start.model.domain
         stage, budget = pretraining(run, kind, start, request.part("")), request.budget
-        for stale in ("model.json", "report.json", "report.html"):  # of earlier labels: never serve them as these
-            (run.folder / stale).unlink(missing_ok=True)
         if not (run.folder / "pretrained" / OUTCOME).exists():
             budget = _pretraining_budget(budget, encoders, len(data), len(exam.data) if exam else 0)
         outcome = stage.run(run.folder / "pretrained", budget)
@@ -125,6 +124,7 @@ def fit(
         say(f"Comparing {len(contest.entries)} candidates on {FOLDS} folds of {len(data):,} labels.")
         ranking = Ranking(contest)
         winner = contest.model(ranking.chosen)
+        winner.note_labelled(data.labels.files)
         tested = {ranking.chosen: exam.mark(winner)} if exam else {}
         for entry in contest.entries:
             if exam and entry.training == "frozen" and entry not in tested:
@@ -150,7 +150,7 @@ def fit(
             skipped=[
                 *dict.fromkeys(start.store.files.skipped + data.store.files.skipped + (exam.skipped if exam else []))
             ],
-            warnings=outcome.warnings,
+            warnings=outcome.warnings + contest.warnings(),
         )
         compared = {"before": encoders["start"], "after": encoders["pretrained"]}
         evidence.publish(

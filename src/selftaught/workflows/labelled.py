@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from selftaught.console import say
 from selftaught.data.batches import Images
 from selftaught.data.labels import Labels
 from selftaught.data.store import Store
@@ -45,6 +46,12 @@ class Labelled:
         labels = self.labels
         content = self.store.digest, self.rows.tolist(), labels.classes, labels.targets.tolist(), labels.groups.tolist()
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+    def announce(self) -> None:
+        """The rarest classes first, since a mistyped label shows up as one."""
+        counts = sorted(zip(np.bincount(self.labels.targets).tolist(), self.labels.classes, strict=True))
+        listed = ", ".join(f"{name} ({count:,})" for count, name in counts[:12]) + ", ..." * (len(counts) > 12)
+        say(f"{len(self):,} labels of {len(counts)} classes: {listed}")
 
     def require_classes(self) -> None:
         missing = [name for number, name in enumerate(self.labels.classes) if number not in self.labels.targets]

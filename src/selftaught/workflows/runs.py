@@ -54,7 +54,7 @@ class Run:
         """Refuse to mix this request with the different one that the folder holds."""
         asked, earlier = json.loads(json.dumps(asked, default=str)), self.record["asked"]
         changes = [
-            f"{key} was {earlier.get(key)}, now {asked.get(key)}"
+            f"{key} was {_shown(earlier.get(key))}, now {_shown(asked.get(key))}"
             for key in sorted({*asked, *earlier})
             if earlier.get(key) != asked.get(key)
         ]
@@ -67,7 +67,7 @@ class Run:
 
     def expect_content(self, what: str, digest: str) -> None:
         same = self.choose(what, lambda: digest) == digest
-        require(same, f"The run in {self.folder} began with other {what}. Choose a new --out to use these.")
+        require(same, f"The run in {self.folder} began with other {what}. Restore those, or choose a new --out.")
 
     def choose(self, name: str, make: Callable[[], T]) -> T:
         """An automatic choice, made once: resuming on another machine or release keeps it."""
@@ -97,12 +97,19 @@ def open_run(out: str | Path, command: str) -> Iterator[Run]:
     try:
         with lock:
             yield Run(folder, command)
+    except KeyboardInterrupt as stop:
+        stop.args = stop.args or ("The same command carries on.",)
+        raise
     finally:
         if not (folder / RECORD).exists():  # refused before any work: leave nothing behind
             (folder / ".lock").unlink(missing_ok=True)
             if new:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
+
+
+def _shown(value: Any) -> str:
+    return "the default" if value is None else str(value)
 
 
 def _digests(inputs: tuple[Digestible | None, ...]) -> list[str]:

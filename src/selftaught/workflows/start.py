@@ -30,7 +30,6 @@ DEFAULT_BACKBONE = "resnet18"
 class Start:
     model: Model
     weights: str  # "random", "public" or a path
-    saw_labels: bool  # the weights are a classifier's
     store: Store
     rows: np.ndarray  # of the store that training may see
 
@@ -51,7 +50,6 @@ def start_from(
 ) -> Start:
     """Copies of `test` images are kept out of training. A student reads images as its `teacher` does."""
     backbone, side = backbone if isinstance(backbone, nn.Module) else flags.backbone, typical_side(files)
-    saw_labels = False
     named = flags.weights in (None, "public", "random")
     if not named and not Path(str(flags.weights)).exists():
         raise unknown("weights", str(flags.weights), ("public", "random", "the path of a run or a safetensors file"))
@@ -60,12 +58,13 @@ def start_from(
         size = max(size, teacher.preprocessing.size if teacher else 0)
         store = open_store(files, stored_side(size, side), pixels)
         report_skipped(store.files.skipped)
-        run.expect_content("images", store.digest)
-        copies = np.flatnonzero(copies_of_test(store, test, "unlabelled"))
-        kept_out = run.choose("kept_out", copies.tolist)
+        # By content and in any order, since moving a file to another class folder only changes its label.
+        run.expect_content("images", hashlib.sha256(np.sort(store.hashes)).hexdigest())
+        copies = store.hashes[copies_of_test(store, test, "unlabelled")]
+        kept_out = np.array(run.choose("kept_out", copies.tolist), np.int64)
         seen = len(np.setdiff1d(copies, kept_out))
         require(not seen, f"The run in {run.folder} has trained on {seen:,} of these test images. Choose a new --out.")
-        rows = np.setdiff1d(np.arange(len(store)), kept_out)
+        rows = np.flatnonzero(~np.isin(store.hashes, kept_out))
         require(
             len(rows) > 1, f"Only {len(rows)} of the images in {files.root} can be used; training needs at least two."
         )
@@ -78,7 +77,6 @@ def start_from(
         alike = not teacher or teacher.preprocessing.pixels == pixels
         require(alike, f"{weights} and the teacher read different bands or ranges of values. Leave --weights out.")
         model.set_size(flags.size or model.preprocessing.size)
-        saw_labels = bool(model.classes)
         model.cut_head(0)
         store, rows = images(model.preprocessing.size, pixels)
     else:
@@ -89,13 +87,14 @@ def start_from(
         require(has_public or weights != "public", f"The backbone {name} has no public weights. Use --weights random.")
         size = flags.size or run.choose("size", lambda: working_size(name, side, weights != "random", largest(device)))
         store, rows = images(size, teacher.preprocessing.pixels if teacher else None)
-        model = new_model(backbone, weights == "public", size, store.pixels, store.statistics(rows), flags.seed)
+        mean, std = run.choose("statistics", lambda: store.statistics(rows))
+        model = new_model(backbone, weights == "public", size, store.pixels, (tuple(mean), tuple(std)), flags.seed)
         if not named:
             read_weights(model.backbone.get_submodule("module") if name == OWN else model.backbone, Path(weights))
     if not named:
         run.expect_content("starting weights", weights_digest(model))
     model.domain = flags.domain or (teacher or model).domain
-    return Start(model.place(device), weights, saw_labels, store, rows)
+    return Start(model.place(device), weights, store, rows)
 
 
 def largest(device: torch.device) -> int:

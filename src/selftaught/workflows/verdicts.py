@@ -14,7 +14,7 @@ def on_contest(gain: Estimate | None, labels: int) -> str:
         return f"Pretraining gained {points} over the best model without it."
     if gain.value < -2 * gain.error:
         return f"Pretraining lost {points} to the best model without it."
-    side = "below" if gain.value < 0 else "above"
+    side = "below" if gain.value < -5e-4 else "above" if gain.value > 5e-4 else "from"
     return f"{labels:,} labels cannot tell whether pretraining helped: it is {points} {side} the best model without it."
 
 
