@@ -17,7 +17,7 @@ from selftaught.settings import within
 from selftaught.views import Views
 
 MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
-STRONG = Views(views=1, area=(0.2, 1.0), jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, grey=0.1)
+STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, grey=0.1)
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,7 @@ class Finetune(Method):
             optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
             return FinetuneSettings(MILD, optim, batch, layer_decay=0.85, freeze_norm=job.start == "trained")
         if job.start == "adapted":
-            return FinetuneSettings(
-                replace(STRONG, area=(0.5, 1.0)), replace(USUAL["muon"], lr=0.003), batch, layer_decay=0.85
-            )
+            return FinetuneSettings(STRONG, replace(USUAL["muon"], lr=0.003), batch, layer_decay=0.85)
         return FinetuneSettings(STRONG, USUAL["muon"], batch)
 
     def encode(self, views: list[Tensor]) -> Tensor:
