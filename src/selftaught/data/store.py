@@ -36,7 +36,7 @@ class Store:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.hashes).hexdigest()
+        return hashlib.sha256(self.hashes.tobytes()).hexdigest()
 
     def statistics(self, rows: np.ndarray | None = None) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and deviation, on the scale of 0 to 1."""

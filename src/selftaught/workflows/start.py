@@ -59,7 +59,7 @@ def start_from(
         store = open_store(files, stored_side(size, side), pixels)
         report_skipped(store.files.skipped)
         # By content and in any order, since moving a file to another class folder only changes its label.
-        run.expect_content("images", hashlib.sha256(np.sort(store.hashes)).hexdigest())
+        run.expect_content("images", hashlib.sha256(np.sort(store.hashes).tobytes()).hexdigest())
         copies = store.hashes[copies_of_test(store, test, "unlabelled")]
         kept_out = np.array(run.choose("kept_out", copies.tolist), np.int64)
         seen = len(np.setdiff1d(copies, kept_out))
