@@ -47,6 +47,11 @@ class Embeddings:
     def skipped(self) -> list[Skipped]:
         return self.files.skipped
 
+    def require_some(self) -> "Embeddings":
+        if not len(self.files):
+            raise self.files.none_readable(self.skipped)
+        return self
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -133,11 +138,11 @@ class Model(nn.Module):
 
     def embed(self, images: ImagePaths) -> Embeddings:
         """The features of a folder, a file or a list of files."""
-        return _some(self.apply_to(images, self.forward, self.width))
+        return self.apply_to(images, self.forward, self.width).require_some()
 
     def predict(self, images: ImagePaths) -> Predictions:
         require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
-        found = _some(self.apply_to(images, lambda x: self.logits(x).softmax(1), len(self.classes)))
+        found = self.apply_to(images, lambda x: self.logits(x).softmax(1), len(self.classes)).require_some()
         return Predictions(found.files, self.classes, found.vectors)
 
     def apply_to(self, images: ImagePaths, function: Callable[[Tensor], Tensor], width: int) -> Embeddings:
@@ -195,12 +200,6 @@ class Model(nn.Module):
         except (AssertionError, RuntimeError, ValueError) as error:
             problem = f"The backbone ({name}) cannot read {channels}-channel images of {side} px: {error}"
             raise UserError(f"{problem}. Change --size or --backbone.") from error
-
-
-def _some(found: Embeddings) -> Embeddings:
-    if not len(found.files):
-        raise found.files.none_readable(found.skipped)
-    return found
 
 
 def as_files(images: ImagePaths) -> Files:

@@ -106,9 +106,10 @@ def distill(
         with seeded(request.flags.seed):
             method = Distill(student, chosen.settings, teacher)
         if start.origin != "random":
+            student.place(where)  # its new head too
             if not chosen.settings.freeze_norm:
-                calibrate(student.place(where), unlabelled, MONITOR_IMAGES)
-            fit_last_layer(student.place(where), teacher, unlabelled)
+                calibrate(student, unlabelled, MONITOR_IMAGES)
+            fit_last_layer(student, teacher, unlabelled)
         source = Mixed(unlabelled, data.source(where)) if data else unlabelled
         student.labelled |= teacher.labelled
         if data:

@@ -106,8 +106,6 @@ def _read(model: Model, labels: Labels) -> tuple[Labels, Tensor, Tensor]:
     def both(x: Tensor) -> Tensor:
         return torch.cat([model(x).cpu(), fingerprint(x).flatten(1)], dim=1)
 
-    found = model.apply_to(labels.files, both, model.width + extra)
-    if not len(found.files):
-        raise found.files.none_readable(found.skipped)
+    found = model.apply_to(labels.files, both, model.width + extra).require_some()
     features, prints = torch.from_numpy(found.vectors).split([model.width, extra], dim=1)
     return labels.only(found.files), features.contiguous(), prints.unflatten(1, (channels, -1))
