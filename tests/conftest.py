@@ -4,7 +4,7 @@ import os
 import hypothesis
 import pytest
 import torch
-from samples import write_classes
+from samples import write_classes, write_encoder
 from typer.testing import CliRunner
 
 import selftaught
@@ -33,6 +33,11 @@ def train(tmp_path_factory):
 @pytest.fixture(scope="session")
 def held_out(tmp_path_factory):
     return write_classes(tmp_path_factory.mktemp("test"), 30, first=300)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(scope="session")

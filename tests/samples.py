@@ -1,6 +1,7 @@
 """Small pictures and models for tests."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,18 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
+from torch import nn
 
+from selftaught.data.batches import Images
+from selftaught.data.files import find_images
 from selftaught.data.pixels import Pixels
+from selftaught.data.store import open_store
+from selftaught.method import METHODS, Job
 from selftaught.model.starts import new_model
+from selftaught.settings import override
 
 CLASSES = ("across", "down", "spots")
+TOPICS = [[f"{topic}{letter}" for letter in "abcdefghij"] for topic in ("red", "sea", "cat")]
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -45,8 +53,83 @@ def write_classes(folder, count, first=0, names=CLASSES, **shape):
     return folder
 
 
+def moving_spot(seed, count, side=16, bands=3):
+    """Frames of a spot that crosses a patterned ground at a steady speed."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:side, :side] / side
+    start = rng.uniform(0.1, 0.9, 2)
+    for row, column in np.linspace(start, (start + 0.5) % 1, count):
+        spot = np.exp(-((y - row) ** 2 + (x - column) ** 2) / 0.02)[..., None]
+        yield np.maximum(0.3 * pattern("spots", seed, side, bands), spot)
+
+
+def write_clips(folder, count, first=0, **shape):
+    """`count` frames in all, five to a folder."""
+    for clip in range(first, first + count // 5):
+        for number, frame in enumerate(moving_spot(clip, 5, **shape), 8):
+            write_image(folder / f"clip{clip}" / f"frame{number}", frame)
+    return folder
+
+
+def write_sentences(path, count, first=0):
+    """Each is about one topic, whose words come in order."""
+    rngs = map(np.random.default_rng, range(first, first + count))
+    lines = [" ".join(np.roll(TOPICS[rng.integers(3)], rng.integers(10))[: rng.integers(3, 11)]) for rng in rngs]
+    path.write_text("".join(f"{line} {' '.join(str(first + number))}\n" for number, line in enumerate(lines)))
+    return path
+
+
+def write_encoder(folder):
+    """An untrained BERT of a few thousand weights."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"0123456789", *np.concatenate(TOPICS).tolist()]
+    transformers.BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    torch.manual_seed(0)
+    transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(words), **shape)).save_pretrained(folder)
+    return folder
+
+
 def untrained(backbone="tiny", size=16, channels=3):
     return new_model(backbone, False, size, Pixels(channels), None, seed=0)
+
+
+def backbone_for(name):
+    return METHODS[name].backbone(16) or "tiny"
+
+
+def method_for(name, batch=8, size=16, backbone=None, **settings):
+    """A method with its ImageNet recipe, which has the most parts, on a small network."""
+    model = untrained(backbone or backbone_for(name), size)
+    usual = METHODS[name].defaults(Job(60, 224, model.architecture.name, "random", 2**21, batch, model.width))
+    usual = replace(usual, optim=usual.optim.switched_to(settings.get("optimizer", "")))
+    torch.manual_seed(0)
+    return METHODS[name](model, override(usual, settings))
+
+
+def source_of(folder, device="cpu"):
+    return Images(open_store(find_images(folder), 16), torch.device(device))
+
+
+def without_batch_norm(net):
+    """Each image is normalised on its own, and nothing drops out, so that splitting a batch changes nothing."""
+    for module in list(net.modules()):
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, child in module.named_children():
+            if isinstance(child, nn.modules.batchnorm._BatchNorm):
+                setattr(module, name, nn.GroupNorm(1, child.num_features))
+    return net
+
+
+def assert_same_training(first, second, tolerance=1e-4):
+    """Of two steppers under SGD, whose velocities are sums of gradients."""
+    for name, tensor in second.method.state_dict().items():
+        torch.testing.assert_close(first.method.state_dict()[name], tensor, rtol=tolerance, atol=tolerance)
+    for ours, theirs in zip(first.optimizers, second.optimizers, strict=True):
+        whole = nn.utils.get_total_norm(list(theirs.buffers()))
+        for a, b in zip(ours.buffers(), theirs.buffers(), strict=True):
+            assert (a - b).norm() <= tolerance * (b.norm() + 0.01 * whole)
 
 
 def same_weights(first, second):

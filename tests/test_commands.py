@@ -5,11 +5,12 @@ import subprocess
 import sys
 
 import pytest
-from samples import pattern, write_image
+from samples import pattern, write_classes, write_image
 from typer.testing import CliRunner
 
 import selftaught
 from selftaught.cli import app
+from selftaught.method import METHODS
 from selftaught.workflows.runs import open_run
 
 QUICK = ("--backbone", "tiny", "--steps", 2)
@@ -82,7 +83,7 @@ def test_flags_win_over_set_which_wins_over_config(train, tmp_path, command):
         ("--set lr=fast", "takes a number"),
         ("--set lr=nan", "lr must be"),
         ("--set flip=2", "from 0 to 1"),
-        ("--set views=1", "at least two"),
+        ("--set views=1", "views=2"),
         ("--set area=0.5", "2 numbers"),
         ("--config gone.toml", "does not exist"),
         ("--epochs 1", "only one of"),
@@ -90,6 +91,11 @@ def test_flags_win_over_set_which_wins_over_config(train, tmp_path, command):
         ("--batch-size 1", "at least 2"),
         ("--size 0", "--size must be"),
         ("--seed -1", "seed must be"),
+        ("--method mae", "vision transformer"),
+        ("--method gone.py:Mine", "does not exist"),
+        ("--method simclr --set semi_hard=true", "loss=triplet"),
+        ("--backbone resnet51_1x_sk", "depth must be"),
+        ("--processes 0", "--processes must be"),
         ("--train x", "both --train and --test"),
     ],
 )
@@ -137,6 +143,15 @@ def test_evaluate_against_others(run, train, held_out, command, refusal):
     assert "no model in" in refusal("evaluate", train, *labels)
 
 
+def test_retrieval_on_classes_that_training_never_saw(run, train, tmp_path, command, refusal):
+    new = write_classes(tmp_path / "new", 12, first=500, names=("p", "q"))
+    alone, beside = (command("evaluate", run, "--test", new, *words) for words in ((), ("--train", train)))
+    assert alone == beside and alone["knn"] is None and alone["recall_at"]["1"] > 0.9
+    (new / "p").rename(new / "down")
+    assert "'q'" in refusal("evaluate", run, "--test", new, "--train", train)
+    assert "--test" in refusal("evaluate", run, "--train", train)
+
+
 def test_results_as_text(run, train, held_out, tmp_path):
     def shown(*words):
         return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
@@ -158,4 +173,4 @@ def test_results_as_text(run, train, held_out, tmp_path):
 
 
 def test_methods(command):
-    assert [method["name"] for method in command("methods")["methods"]] == ["multiview", "simclr"]
+    assert [method["name"] for method in command("methods")["methods"]] == list(METHODS)

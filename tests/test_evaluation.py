@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from selftaught import evaluation
 from selftaught.evaluation import knn, probes
+from selftaught.evaluation.knn import recall_at
 from selftaught.evaluation.splits import assign_folds, draw_per_class, group_units
 
 
@@ -109,3 +110,11 @@ def test_folds_and_draws_are_balanced():
     assert set(Counter(zip(labels, fold, strict=True)).values()) == {3}
     rows = draw_per_class(labels[:-9], 9, np.random.default_rng(0))
     assert np.bincount(labels[rows]).tolist() == [9] + [8] * 9
+
+
+def test_recall_by_hand():
+    angles = torch.tensor([0, 1, 10, 30, 90, 180]).deg2rad()
+    features, labels = torch.stack([angles.cos(), angles.sin()], dim=1), torch.tensor([0, 0, 1, 0, 1, 2])
+    # The last has no image of its class to find. With the first two as copies, they must find the fourth.
+    assert recall_at(features, labels, torch.arange(6), (1, 2, 4)) == {"1": 2 / 5, "2": 4 / 5, "4": 1}
+    assert recall_at(features, labels, torch.tensor([0, 0, 2, 3, 4, 5]), (1, 2)) == {"1": 0, "2": 4 / 5}

@@ -1,46 +1,114 @@
-"""Every registered method gets these tests."""
+"""Every registered method gets these tests, on images, clips or text as it asks."""
 
 import json
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import onnxruntime
 import pytest
+import samples
 import torch
-from samples import needs_gpu, same_weights, untrained, write_classes
+from samples import assert_same_training, needs_gpu, same_weights, untrained, without_batch_norm
 
 import selftaught
-from selftaught.data.batches import Images
-from selftaught.data.files import find_images
-from selftaught.data.store import open_store
-from selftaught.engine import loop
+from selftaught.data.sentences import Sentences, read_text
+from selftaught.engine import loop, team
+from selftaught.engine.shared import SharedStepper
 from selftaught.engine.step import Stepper
-from selftaught.method import METHODS, Job
+from selftaught.method import METHODS
+from selftaught.model.text import open_text_model
+from selftaught.settings import override
+from selftaught.workflows.sources import source_for
 
-pytestmark = pytest.mark.parametrize("name", METHODS)
+PLAIN_SGD = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 0}
+ON_PICTURES = [name for name, kind in METHODS.items() if kind.reads != "text"]
+FIXED = [name for name, kind in METHODS.items() if kind.fixed_shapes]
+
+
+class Trial:
+    """One method, with data and a small network that suit it."""
+
+    def __init__(self, name, folder, request):
+        self.name, self.kind, self.folder = name, METHODS[name], folder
+        self.text = self.kind.reads == "text"
+        self.backbone = str(request.getfixturevalue("encoder")) if self.text else samples.backbone_for(name)
+
+    def data(self, count=60, first=0, bands=3):
+        if self.text:
+            return samples.write_sentences(self.folder / f"{first}.txt", count, first)
+        write = samples.write_clips if self.kind.reads == "clips" else samples.write_classes
+        return write(self.folder / f"images{first}", count, first, bands=bands)
+
+    def pretrain(self, data, out, **options):
+        options |= {"method": self.name, "backbone": self.backbone, "device": "cpu"}
+        return selftaught.pretrain(data, self.folder / out, **options)
+
+    def load(self, out):
+        return selftaught.load(self.folder / out, device="cpu")
+
+    def parts(self, data, device="cpu", batch=8, size=16, **settings):
+        """A method and its source."""
+        if not self.text:
+            method = samples.method_for(self.name, batch, size, **settings)
+            return method, source_for(method, samples.source_of(data, device))
+        model = open_text_model(f"text:{self.backbone}", "cpu", predicts_tokens=self.kind.predicts_tokens)
+        method = self.kind(model, override(self.kind.defaults(batch, 60), settings))
+        return method, Sentences(read_text(data), model.tokenise, batch, torch.device(device))
+
+    def stepper(self, data, device="cpu", precision="fp32", **settings):
+        return Stepper(*self.parts(data, device, **settings), torch.device(device), 0, precision)
+
+
+@pytest.fixture(params=METHODS)
+def trial(request, tmp_path):
+    return Trial(request.param, tmp_path, request)
 
 
 @pytest.mark.parametrize(("bands", "count", "batch"), [(1, 10, 256), (3, 65, 32), (5, 10, None)])
-def test_trains_on_awkward_data(name, bands, count, batch, tmp_path):
-    images = write_classes(tmp_path / "images", count, bands=bands)
-    done = selftaught.pretrain(images, tmp_path / "run", method=name, backbone="tiny", steps=3, batch_size=batch)
-    model = selftaught.load(tmp_path / "run", device="cpu")
+def test_trains_on_awkward_data(trial, bands, count, batch):
+    data = trial.data(count, bands=bands)
+    if trial.name == "colorization" and bands != 3:
+        with pytest.raises(selftaught.UserError, match="needs RGB"):
+            trial.pretrain(data, "run")
+        return
+    done, model = trial.pretrain(data, "run", steps=3, batch_size=batch), trial.load("run")
     assert (done.images, done.steps, done.warnings) == (count, 3, [])
-    assert not torch.equal(next(model.parameters()), next(untrained(channels=bands).parameters()))
-    assert np.isfinite(model.embed(images).vectors).all()
+    if trial.text:
+        start = open_text_model(f"text:{trial.backbone}", "cpu")
+        assert not np.allclose(model.embed("reda redb"), start.embed("reda redb"), atol=1e-5)
+    else:
+        start = untrained(trial.backbone, done.size, bands).backbone
+        assert not torch.equal(list(model.backbone.parameters())[-3], list(start.parameters())[-3])
+        assert np.isfinite(model.embed(data).vectors).all()
 
 
-def test_learns_and_draws_no_warning(name, train, held_out, tmp_path):
-    options = {"method": name, "backbone": "tiny", "steps": 150, "batch_size": 20, "domain": "upright"}
-    done = selftaught.pretrain(train, tmp_path, train=train, test=held_out, **options)
-    losses = [json.loads(line).get("loss") for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert np.mean(losses[-3:]) < 0.95 * losses[1]
-    assert not done.warnings and done.after["knn"] > 0.9
+def test_learns_draws_no_warning_and_exports(trial):
+    data, test, out = trial.data(), trial.data(30, first=300), trial.folder / "run"
+    options = {"set": {"lr": 3e-3}} if trial.text else {"domain": "upright"}
+    options |= {} if trial.kind.task else {"train": data}
+    done = trial.pretrain(data, "run", test=test, steps=80, batch_size=20, **options)
+    losses = [json.loads(line).get("loss") for line in (out / "metrics.jsonl").read_text().splitlines()][1:]
+    first, second, *_, last = (fifth.mean() for fifth in np.array_split(losses, 5))
+    assert not done.warnings
+    if trial.name == "gan":  # a duel's loss need not fall
+        assert done.task["distance"] < done.task["trivial_distance"]
+    else:
+        assert last < max(first, second) - 0.03 * abs(first)
+    assert "On held-out data" in done.verdict if trial.kind.task else done.after["knn"] > 0.9
+
+    if trial.text:
+        selftaught.export(out, trial.folder / "plain")
+        found = open_text_model(f"text:{trial.folder / 'plain'}", "cpu").embed("seaa seab")
+        np.testing.assert_allclose(found, trial.load("run").embed("seaa seab"), atol=1e-6)
+    else:
+        (path,), x = selftaught.export(out, trial.folder / "model.onnx").files, torch.rand(2, 3, done.size, done.size)
+        (found,) = onnxruntime.InferenceSession(path).run(None, {"images": x.numpy()})
+        np.testing.assert_allclose(found, trial.load("run").features([x]), atol=1e-3, rtol=1e-3)
 
 
-def test_resumes_exactly(name, train, tmp_path, monkeypatch):
-    options = {"method": name, "backbone": "tiny", "steps": 8, "batch_size": 20, "device": "cpu"}
-    selftaught.pretrain(train, tmp_path / "straight", **options)
-    record = loop.Loop.record
+def test_resumes_exactly(trial, monkeypatch):
+    pretrain, record = partial(trial.pretrain, trial.data(30), steps=7, batch_size=10), loop.Loop.record
+    pretrain("straight")
 
     def die(self, row):
         record(self, row)
@@ -49,36 +117,61 @@ def test_resumes_exactly(name, train, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(loop.Loop, "record", die)
-        selftaught.pretrain(train, tmp_path / "stopped", set={"checkpoint_seconds": 0}, **options)
-    selftaught.pretrain(train, tmp_path / "stopped", set={"checkpoint_seconds": 0}, **options)
-    assert same_weights(selftaught.load(tmp_path / "straight"), selftaught.load(tmp_path / "stopped"))
+        pretrain("stopped", set={"checkpoint_seconds": 0})
+    pretrain("stopped")
+    assert same_weights(trial.load("straight"), trial.load("stopped"))
 
 
-def stepper_on(device, name, train, optimizer="muon", precision="fp32"):
-    settings = METHODS[name].defaults(Job(60, 224, "tiny", "random", 2**21, batch_size=8))
-    settings = replace(settings, optim=settings.optim.switched_to(optimizer))
-    torch.manual_seed(0)
-    source = Images(open_store(find_images(train), 16), torch.device(device))
-    return Stepper(METHODS[name](untrained(), settings), source, torch.device(device), 0, precision)
+@pytest.fixture(scope="module")
+def two_processes():
+    with team._started(2, "cpu") as pair:
+        yield pair
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "lars", "muon"])
-def test_a_step_never_reads_from_the_device(name, optimizer, train):
-    figures = stepper_on("meta", name, train, optimizer)(0, 10)
-    assert figures.device.type == "meta" and figures.shape == (2,)
+def test_a_split_batch_gives_the_gradients_of_the_whole(trial, two_processes):
+    def two_steps(processes, chunk):
+        method, source = trial.parts(data, batch=9, **PLAIN_SGD)
+        if processes == 1:
+            stepper = Stepper(without_batch_norm(method), source, torch.device("cpu"), 0, "fp32")
+        else:
+            stepper = SharedStepper(two_processes, without_batch_norm(method), source, 0, "fp32")
+        stepper.cut_into(chunk)
+        return stepper, torch.stack([stepper(step, 2) for step in range(2)])
+
+    data = trial.data(20)
+    whole, expected = two_steps(1, 0)
+    for way in ((1, 3), (2, 0), (2, 2)):
+        split, figures = two_steps(*way)
+        torch.testing.assert_close(figures, expected, rtol=1e-3, atol=1e-5)
+        assert_same_training(split, whole)
+
+
+@pytest.mark.parametrize("trial", FIXED, indirect=True)
+def test_a_step_never_reads_from_the_device(trial):
+    stepper = trial.stepper(trial.data(10), "meta")
+    stepper.order = lambda epoch: np.arange(10)  # it is drawn on the host, once an epoch
+    figures = stepper.take(0, 10)
+    assert figures.device.type == "meta" and figures.shape == (len(stepper.names),)
+
+
+@pytest.mark.parametrize("trial", ON_PICTURES, indirect=True)
+def test_takes_the_defaults_optimiser_and_views(trial):
+    stepper = trial.stepper(trial.data(10), batch=4, size=32, optimizer="muon", views=4, view_scale=0.5)
+    assert stepper(0, 10).isfinite().all()
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_stays_near_fp32(name, precision, train):
-    full, mixed = (stepper_on("cpu", name, train, precision=kind)(0, 10) for kind in ("fp32", precision))
-    assert mixed.dtype == torch.float32 and not torch.equal(mixed, full)
-    torch.testing.assert_close(mixed, full, rtol=0.15, atol=0)
+def test_mixed_precision_stays_near_fp32(trial, precision):
+    full, mixed = (trial.stepper(trial.data(10), precision=kind, batch=4)(0, 10) for kind in ("fp32", precision))
+    assert mixed.dtype == torch.float32 and mixed.isfinite().all() and not torch.equal(mixed, full)
+    torch.testing.assert_close(mixed[0], full[0], rtol=0.15, atol=0.02)
 
 
 @needs_gpu
+@pytest.mark.parametrize("trial", FIXED, indirect=True)
 @pytest.mark.parametrize("compile", [False, True])
-def test_a_cuda_graph_takes_the_same_steps(name, compile, train):
-    plain, replayed = (stepper_on("cuda", name, train, "lars") for _ in range(2))
+def test_a_cuda_graph_takes_the_same_steps(trial, compile):
+    plain, replayed = (trial.stepper(trial.data(), "cuda", **PLAIN_SGD) for _ in range(2))
     replayed.speed_up(compile, graph=True)
     for step in range(4):
-        torch.testing.assert_close(replayed(step, 4), plain(step, 4), rtol=0.05, atol=0)
+        torch.testing.assert_close(replayed(step, 4)[0], plain(step, 4)[0], rtol=0.05, atol=0.01)

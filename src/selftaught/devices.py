@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
 from selftaught.errors import require, unknown
@@ -36,6 +37,11 @@ def best_precision(device: torch.device) -> str:
 def room(device: torch.device) -> int:
     """Roughly how many pixels of images a training batch can hold, taking two views through a ResNet-50."""
     return torch.cuda.get_device_properties(device).total_memory // 4000 if device.type == "cuda" else 2**21
+
+
+def memory(device: torch.device) -> int:
+    """Bytes that training may fill. The host's memory has other users, the store's pages among them."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().total // 2
 
 
 @contextmanager

@@ -47,12 +47,15 @@ def read_overrides(config: str | Path | None, overrides: Overrides | None) -> di
 
 
 def within(settings: Any, low: float, high: float, *names: str) -> None:
-    """Refuse settings, or members of a pair, that lie outside low..high."""
+    """Refuse settings, or members of a pair, that lie outside low..high. None passes."""
     span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
     for name in names:
         value = getattr(settings, name)
         members = value if isinstance(value, tuple) else (value,)
-        require(all(low <= member <= high for member in members), f"{name} must be {span}, but is {value}.")
+        require(
+            all(member is None or low <= member <= high for member in members),
+            f"{name} must be {span}, but is {value}.",
+        )
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:
@@ -81,7 +84,7 @@ def convert(name: str, value: Any, kind: Any) -> Any:
 def _replace(settings: Any, values: Mapping[str, Any]) -> Any:
     changes = {}
     for name, kind in typing.get_type_hints(type(settings)).items():
-        if dataclasses.is_dataclass(kind):
+        if dataclasses.is_dataclass(getattr(settings, name)):
             changes[name] = _replace(getattr(settings, name), values)
         elif name in values:
             changes[name] = convert(name, values[name], kind)

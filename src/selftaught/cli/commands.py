@@ -11,6 +11,7 @@ from typer import Option
 
 import selftaught
 from selftaught.cli import options as o
+from selftaught.launchers import launched
 
 app = typer.Typer(
     help="Learn from unlabelled images, see whether it helped, and get a model that loads anywhere. "
@@ -37,6 +38,8 @@ def call(name: str, arguments: dict[str, Any]) -> None:
     except KeyboardInterrupt as stop:
         typer.echo(f"Stopped. {stop}", err=True)
         raise typer.Exit(130) from None
+    if (place := launched()) and place.rank and arguments.get("processes", 1) != 1:
+        return  # the first process speaks for all
     if as_json:
         typer.echo(json_module.dumps(dataclasses.asdict(result)))
     else:
@@ -68,6 +71,7 @@ def fit(
     batch_size: o.BatchSize = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    processes: o.Processes = None,
     config: o.Config = None,
     set: o.Set = None,
     json: o.Json = False,
@@ -96,13 +100,14 @@ def pretrain(
     domain: o.Domain = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    processes: o.Processes = None,
     train: Annotated[str | None, Option(metavar="LABELS", help="With --test: show kNN accuracy on the way.")] = None,
     test: o.MaybeTest = None,
     config: o.Config = None,
     set: o.Set = None,
     json: o.Json = False,
 ) -> None:
-    """Learn an encoder from unlabelled images.
+    """Learn an encoder from unlabelled images, videos or text.
 
     Ctrl-C saves and stops. Afterwards, `evaluate RUN --against public:resnet18` shows whether it helped.
     """
@@ -112,16 +117,20 @@ def pretrain(
 @app.command()
 def evaluate(
     model: o.Model,
-    train: o.Train,
-    test: o.Test,
+    train: Annotated[str | None, Option(metavar="LABELS", help=f"Labels for the probes: {o.LABELS}.")] = None,
+    test: o.MaybeTest = None,
     more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     against: Annotated[list[str] | None, Option(metavar="MODEL...", help="Other models to put beside it.")] = None,
+    layer: Annotated[str | None, Option(metavar="N|all", help="Score an earlier stage, or every stage.")] = None,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Score frozen features by kNN, linear and few-label probes."""
+    """Score frozen features by kNN, linear and few-label probes, and by retrieval.
+
+    Retrieval needs only --test, whose classes may be new to the model. A text encoder takes a CSV of scored pairs.
+    """
     against = [*(against or ()), *(more or ())] or None  # an option takes one value; the rest arrive as `more`
     del more
     call("evaluate", locals())
@@ -144,6 +153,7 @@ def finetune(
     seed: o.Seed = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
+    processes: o.Processes = None,
     config: o.Config = None,
     set: o.Set = None,
     json: o.Json = False,
@@ -176,6 +186,7 @@ def distill(
     domain: o.Domain = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    processes: o.Processes = None,
     config: o.Config = None,
     set: o.Set = None,
     json: o.Json = False,
@@ -191,12 +202,13 @@ def distill(
 def predict(
     model: o.Model,
     images: o.Images,
-    out: Annotated[str, Option(metavar="FILE.csv", help="Gets the columns path, label and confidence.")],
+    out: Annotated[str, Option(metavar="PATH", help="A CSV for path, label and confidence; or a folder for pictures.")],
+    masks: Annotated[str | None, Option(metavar="FOLDER", help="White where to inpaint. Default: the middle.")] = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Label images with a classifier."""
+    """Label images; or colour, fill or enlarge them, with a run of that task."""
     call("predict", locals())
 
 
@@ -251,12 +263,13 @@ def embed(
     model: o.Model,
     images: o.Images,
     out: Annotated[str, Option(metavar="FILE", help="A file ending in .npz, .parquet or .csv.")],
+    layer: o.Layer = None,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Write one vector for each image, with its path."""
+    """Write one vector for each image with its path, or for each line of a text file."""
     call("embed", locals())
 
 
@@ -264,7 +277,10 @@ def embed(
 def export(
     model: o.Model,
     out: Annotated[str, Option(metavar="PATH", help="A folder, or a .onnx, .safetensors, .pt or .pth file.")],
-    format: Annotated[str | None, Option(metavar="NAME", help="timm (default), torchvision or onnx.")] = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="timm (default), torchvision, onnx; for text, transformers.")
+    ] = None,
+    layer: o.Layer = None,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,
     json: o.Json = False,

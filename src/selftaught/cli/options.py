@@ -7,13 +7,18 @@ from typer import Argument, Option
 LABELS = "a folder of class folders, or a CSV of path, label and optionally group"
 
 Images = Annotated[str, Argument(metavar="IMAGES", help="A folder of images, flat or nested.")]
-Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, public:NAME (any timm name) or random:NAME.")]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A run folder, public:NAME (any timm name), random:NAME or text:NAME.")
+]
 Run = Annotated[str, Option("--out", metavar="RUN", help="The folder for the run. The same command again resumes it.")]
 Train = Annotated[str, Option(metavar="LABELS", help=f"Labels to learn from: {LABELS}.")]
-Test = Annotated[str, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")]
 MaybeTest = Annotated[str | None, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the best there is.")]
+Processes = Annotated[
+    int | None, Option(metavar="N", help="Share each step among N GPUs or processes. Across machines, use torchrun.")
+]
+Layer = Annotated[int | None, Option(metavar="N", help="Cut after this stage; see `evaluate --layer all`.")]
 ModelSize = Annotated[int | None, Option(metavar="PIXELS", help="The working size. Default: the model's own.")]
 OwnBackbone = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Only for a run on your own module: that module again.")
@@ -22,7 +27,9 @@ OwnBackbone = Annotated[
 PerClass = Annotated[int | None, Option(metavar="N", help="Use only N labels of each class, drawn by --seed.")]
 Fraction = Annotated[float | None, Option(metavar="F", help="Or this share of the labels, evenly over the classes.")]
 
-Method = Annotated[str | None, Option(metavar="NAME", help="See `selftaught methods`. Default: multiview.")]
+Method = Annotated[
+    str | None, Option(metavar="NAME", help="See `selftaught methods`, or FILE.py:CLASS. Default: multiview.")
+]
 Backbone = Annotated[
     str | None,
     Option(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from selftaught.workflows.fit import Fitted
     from selftaught.workflows.methods import Methods
     from selftaught.workflows.predict import Predicted
-    from selftaught.workflows.pretrain import Pretrained
+    from selftaught.workflows.pretrained import Pretrained
     from selftaught.workflows.report import Reported
     from selftaught.workflows.search import Found
     from selftaught.workflows.suggest import Suggested
@@ -55,17 +55,27 @@ def ending(result: "Pretrained | Finetuned | Distilled | Fitted") -> None:
 
 
 def pretrain(result: "Pretrained") -> None:
-    line(
-        f"Trained on {result.images:,} images for {result.steps:,} steps, at {result.images_per_second:,.0f} a second."
-    )
+    line(f"Trained on {result.images:,} examples for {result.steps:,} steps: {result.images_per_second:,.0f} a second.")
     names = {"spread": "feature spread", "rank": "effective rank", "knn": "kNN on a sample"}
     shown = [key for key in names if key in result.before and key in result.after]
     table(("", "before", "after"), [(names[k], f"{result.before[k]:.3g}", f"{result.after[k]:.3g}") for k in shown])
+    if result.task:
+        line(result.verdict)
     ending(result)
 
 
-def evaluate(result: "Evaluation") -> None:
+def evaluate(result: Any) -> None:
     models = [result, *result.against]
+    if hasattr(result, "spearman"):
+        table(("", *(model.model for model in models)), [("Spearman", *(f"{model.spearman:.3f}" for model in models))])
+        line(f"Between the cosines of {result.pairs:,} pairs and their scores.")
+        return
+    if result.layers:
+        _layers(models)
+    probes = [
+        (f"kNN (k = {result.k})", *(percent(model.knn) for model in models)),
+        ("linear probe", *(percent(model.linear) for model in models)),
+    ]
     few = [
         (f"{points[0].labels_per_class} per class", *(f"{p.mean:.1%} ± {100 * p.std:.1f}" for p in points))
         for points in zip(*(model.few_labels for model in models), strict=False)
@@ -74,14 +84,25 @@ def evaluate(result: "Evaluation") -> None:
         ("", *(model.model for model in models)),
         [
             ("size", *(f"{model.size} px" for model in models)),
-            (f"kNN (k = {result.k})", *(f"{model.knn:.1%}" for model in models)),
-            ("linear probe", *(f"{model.linear:.1%}" for model in models)),
-            *few,
+            *(probes + few if result.k else []),
+            *((f"recall at {k}", *(percent(model.recall_at.get(k)) for model in models)) for k in result.recall_at),
             ("feature spread", *(f"{model.spread:.2f}" for model in models)),
             ("effective rank", *(f"{model.rank:.0f}" for model in models)),
         ],
     )
-    line(f"Accuracy on {result.test_images:,} test images. ± is the deviation over ten draws of the labels.")
+    line(f"On {result.test_images:,} test images." + " ± is the deviation over ten draws of the labels." * bool(few))
+
+
+def _layers(models: "list[Evaluation]") -> None:
+    rows = [
+        (
+            f"{model.model}, " + (f"layer {row.layer}" if row.layer else "output"),
+            *map(percent, (row.knn, row.linear, row.recall_at.get("1"))),
+        )
+        for model in models
+        for row in (*model.layers, model)
+    ]
+    table(("", "kNN", "linear probe", "recall at 1"), rows)
 
 
 def embed(result: "Embedded") -> None:
@@ -137,8 +158,9 @@ def distill(result: "Distilled") -> None:
 
 
 def predict(result: "Predicted") -> None:
-    table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
-    line(f"Wrote {result.images:,} predictions to {result.out}.")
+    if result.counts:
+        table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
+    line(f"Wrote {result.images:,} {'predictions' if result.counts else 'pictures'} to {result.out}.")
 
 
 def suggest(result: "Suggested") -> None:

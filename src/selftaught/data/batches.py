@@ -36,17 +36,15 @@ class Images:
             for start in range(0, len(store), 1024):
                 self.resident[start : start + 1024] = torch.tensor(store.images[start : start + 1024])
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Without the copy on the GPU: another process makes its own."""
+        return type(self), (self.store, self.device, self.rows, self.labels)
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """With labels, each class comes up equally often: small ones repeat, and large ones are sampled."""
-        if self.labels is None:
-            return rng.permutation(len(self))
-        classes = np.unique(self.labels)
-        each = math.ceil(len(self) / len(classes))
-        drawn = [np.resize(rng.permutation(np.flatnonzero(self.labels == label)), each) for label in classes]
-        return rng.permutation(np.concatenate(drawn))[: len(self)]
+        return rng.permutation(len(self)) if self.labels is None else evenly_by_class(self.labels, rng)
 
     def batch(self, items: np.ndarray) -> Batch:
         rows = self.rows[items]
@@ -77,6 +75,14 @@ class Mixed:
         first, second = self.unlabelled.batch(items[:split, 0]), self.labelled.batch(items[split:, 1])
         first["labels"] = torch.full_like(first["index"], -1)
         return {name: torch.cat([first[name], second[name]]) for name in second}
+
+
+def evenly_by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An epoch in which each class comes up equally often: small ones repeat, and large ones are sampled."""
+    order = np.argsort(labels, kind="stable")
+    classes = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
+    drawn = [np.resize(rng.permutation(rows), math.ceil(len(labels) / len(classes))) for rows in classes]
+    return rng.permutation(np.concatenate(drawn))[: len(labels)]
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

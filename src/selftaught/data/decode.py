@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from selftaught.data import videos
+
 if TYPE_CHECKING:
     import tifffile
 
@@ -38,6 +40,9 @@ class Raster(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
+    video, frame = videos.split_frame(path.name)
+    if frame is not None:
+        return Header(videos.frame_side(path.with_name(video)), 3, False, "none")
     start = _first_bytes(path)
     if _is_tiff(start):
         with _open_tiff(path) as tiff:
@@ -52,6 +57,9 @@ def read_header(path: Path) -> Header:
 
 def decode(path: Path, at_least: int | None = None) -> Image.Image | Raster:
     """The picture in a file. With `at_least`, a large JPEG may come back smaller, which is far quicker."""
+    video, frame = videos.split_frame(path.name)
+    if frame is not None:
+        return videos.read_frame(path.with_name(video), frame)
     start = _first_bytes(path)
     if _is_tiff(start):
         with _open_tiff(path) as tiff:

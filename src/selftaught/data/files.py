@@ -4,10 +4,12 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
+from selftaught.data import videos
 from selftaught.errors import UserError, require
 
 SUFFIXES = (
@@ -47,12 +49,12 @@ class Files:
         return Files(self.root, self.names[rows], self.skipped)
 
     def sample(self, count: int) -> "Files":
-        return self.take(sample_rows(len(self), count))
+        return self.take(np.sort(sample_rows(len(self), count)))
 
     def stamp(self) -> str:
         """Changes when a file is added, removed, renamed, written to or made readable."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()) + self.names.tobytes())
-        for name in self:
+        for name, _ in groupby(videos.split_frame(name)[0] for name in self):
             status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path each doubles the time
             digest.update(b"%d %d %d," % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return digest.hexdigest()
@@ -75,21 +77,23 @@ def sample_rows(total: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(total, min(total, count), replace=False)
 
 
-def find_images(path: str | Path) -> Files:
+def find_images(path: str | Path, suffixes: tuple[str, ...] = SUFFIXES) -> Files:
     """The visible image files below a folder, sorted; or one file."""
     root = Path(path).expanduser()
     require(root.exists(), f"{root} does not exist. Give the path of a folder of images.")
     if root.is_file():
         return Files.of(root.parent, [root.name])
     skipped: list[Skipped] = []
-    files = Files.of(root, sorted(_walk(root, "", frozenset(), skipped)), skipped)
+    files = Files.of(root, sorted(_walk(root, "", frozenset(), skipped, suffixes)), skipped)
     if skipped and not len(files):
         raise files.none_readable(skipped)
-    require(len(files), f"There are no images in {root} or below it. Image files end in {', '.join(SUFFIXES)}.")
+    require(len(files), f"There are no images in {root} or below it. Image files end in {', '.join(suffixes)}.")
     return files
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path], skipped: list[Skipped]) -> Iterator[str]:
+def _walk(
+    folder: Path, prefix: str, above: frozenset[Path], skipped: list[Skipped], suffixes: tuple[str, ...]
+) -> Iterator[str]:
     real = folder.resolve()
     if real in above:  # a link that leads back up
         return
@@ -104,8 +108,8 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], skipped: list[Skipp
                 continue
             broken = entry.is_symlink() and not Path(entry).exists()
             if not broken and entry.is_dir():
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real}, skipped)
-            elif entry.name.lower().endswith(SUFFIXES):
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real}, skipped, suffixes)
+            elif entry.name.lower().endswith(suffixes):
                 if not broken and entry.is_file():
                     yield prefix + entry.name
                 else:

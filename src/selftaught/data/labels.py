@@ -22,6 +22,10 @@ COLUMNS = {
 }
 
 
+class NoClassInCommon(UserError):
+    """The test labels share no class with the training labels."""
+
+
 @dataclass(frozen=True)
 class Labels:
     files: Files
@@ -56,7 +60,9 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
         twin = by_letters.get(name.casefold(), name)
         require(twin == name, f"{path} has both {name!r} and {twin!r}. Spell one class one way, or rename one.")
     strangers = ", ".join(repr(name) for name in found if name not in classes)
-    require(not strangers, f"{path} has classes that the training labels lack: {strangers}. Classes match by name.")
+    if strangers:
+        kind = UserError if set(found) & set(classes) else NoClassInCommon
+        raise kind(f"{path} has classes that the training labels lack: {strangers}. Classes match by name.")
     index = {name: number for number, name in enumerate(classes)}
     return Labels(files, tuple(classes), np.array([index[name] for name in names]), np.array(groups, dtype=str))
 

@@ -27,8 +27,8 @@ class Pixels:
             return cls(record["channels"])
         return cls(record["channels"], tuple(record["low"]), tuple(record["high"]), record["reads_8_bit"])
 
-    def read(self, path: Path, side: int, quick: bool = False) -> tuple[np.ndarray, float]:
-        """The whole image as (channels, side, side), and its width over its height.
+    def read(self, path: Path, side: int | None, quick: bool = False) -> tuple[np.ndarray, float]:
+        """The whole image as (channels, side, side), or as it is, and its width over its height.
 
         The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
         """
@@ -85,5 +85,5 @@ def full_scale(values: np.ndarray) -> float:
     return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
 
 
-def _resize(image: Image.Image, side: int) -> np.ndarray:
-    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))
+def _resize(image: Image.Image, side: int | None) -> np.ndarray:
+    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)

@@ -5,7 +5,8 @@ import json
 import math
 import os
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,16 @@ class Store:
     aspects: np.ndarray  # (N,) width over height before squaring
     hashes: np.ndarray  # (N,) int64, of each image as stored
     pixels: Pixels
+    asked: Files  # the skipped ones too
+
+    def __reduce__(self) -> tuple[Callable, tuple]:
+        """Another process maps its own machine's store, which the first to ask there builds."""
+        return _reopen, (
+            replace(self.asked, root=self.asked.root.absolute()),
+            self.images.shape[-1],
+            self.pixels,
+            self.digest,
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -64,6 +75,12 @@ def open_store(files: Files, side: int, pixels: Pixels | None = None) -> Store:
         except (OSError, ValueError, EOFError):  # not built yet, or damaged
             _build(folder, files, side, pixels)
             return _load(folder, files, side, pixels)
+
+
+def _reopen(files: Files, side: int, pixels: Pixels, digest: str) -> Store:
+    store = open_store(files, side, pixels)
+    require(store.digest == digest, f"{files.root} holds other images here than on the first machine. Copy them again.")
+    return store
 
 
 def _surveyed(path: Path, files: Files) -> Pixels:
@@ -111,4 +128,4 @@ def _load(folder: Path, files: Files, side: int, pixels: Pixels) -> Store:
     aspects, hashes = np.load(folder / "aspects.npy"), np.load(folder / "hashes.npy")
     read = aspects > 0
     images = np.memmap(folder / "images.bin", _dtype(pixels), "r", shape=(int(read.sum()), pixels.channels, side, side))
-    return Store(Files(files.root, files.names[read], skipped), images, aspects[read], hashes[read], pixels)
+    return Store(Files(files.root, files.names[read], skipped), images, aspects[read], hashes[read], pixels, files)

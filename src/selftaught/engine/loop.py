@@ -1,12 +1,9 @@
 """The training loop."""
 
 import json
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
@@ -15,13 +12,17 @@ from selftaught.atomic import write_json
 from selftaught.console import duration, progress_bar, say, warn
 from selftaught.data.batches import Source
 from selftaught.devices import best_precision, seeded, tuned
-from selftaught.engine.monitors import Monitor, Row, diagnose
+from selftaught.engine import team
+from selftaught.engine.diagnosis import diagnose
+from selftaught.engine.monitors import Monitor, Row
 from selftaught.engine.plan import Budget, Plan, Runtime, make_plan, speed_up
 from selftaught.engine.records import CHECKPOINT, Position, Records
-from selftaught.engine.step import Stepper
+from selftaught.engine.shared import SharedStepper
+from selftaught.engine.signals import stop_requests
+from selftaught.engine.step import PEAK, Stepper
 from selftaught.engine.winograd import winograd
 from selftaught.errors import UserError, require
-from selftaught.method import Method
+from selftaught.method import Trainable
 
 PLAN = "plan.json"
 
@@ -37,10 +38,12 @@ class Outcome:
     images_per_second: float
     warnings: list[str]
     history: list[Row]
+    task: Row = field(default_factory=dict)  # how well the method's own task is solved
+    pictures: dict[str, list[str]] = field(default_factory=dict)  # of that task, as thumbnails
 
 
 def train(
-    method: Method,
+    method: Trainable,
     source: Source,
     folder: Path,
     budget: Budget,
@@ -53,11 +56,16 @@ def train(
     """Train `method` in place, or carry on from the checkpoint in `folder`."""
     try:
         with tuned(device), seeded(seed), winograd(method):
-            stepper = Stepper(method, source, device, seed, runtime.precision or best_precision(device))
+            precision, others = runtime.precision or best_precision(device), team.current.get()
+            if others:
+                stepper: Stepper = SharedStepper(others, method, source, seed, precision)
+            else:
+                stepper = Stepper(method, source, device, seed, precision)
             with closing(Records(folder, stepper)) as records:
                 return Loop(stepper, records, budget, runtime, monitor).run(title)
     except torch.OutOfMemoryError as error:
-        raise UserError(f"{device} ran out of memory. Lower --batch-size or --size.") from error
+        less = max(2, method.settings.batch_size // 4)
+        raise UserError(f"{device} ran out of memory. Add --set chunk_size={less} or less, or lower --size.") from error
 
 
 class Loop:
@@ -69,6 +77,7 @@ class Loop:
         if (records.folder / CHECKPOINT).exists():
             self.plan = Plan(**json.loads((records.folder / PLAN).read_text()))
             self.at = records.restore()
+            stepper.cut_into(self.plan.chunk_size if runtime.chunk_size is None else runtime.chunk_size)
             speed_up(stepper, self.plan.compile, runtime)
         else:
             before = monitor() if monitor else {}
@@ -84,8 +93,11 @@ class Loop:
         expected = duration((steps - self.at.step) * self.plan.seconds_per_step)
         resumed = f"resuming at step {self.at.step:,} of " if self.at.step else ""
         say(f"{title}: {resumed}{steps:,} steps ({epochs:.3g} epochs): about {expected}.")
+        if (chunks := self.stepper.chunks) > 1:
+            seen = self.stepper.batch_size // self.stepper.processes // chunks
+            say(f"  The loss sees the whole batch, and batch norm {seen:,} images at a time ({chunks} chunks).")
         saved, warm = time.perf_counter(), False
-        with progress_bar() as bar, _stop_requests() as stop:
+        with progress_bar() as bar, stop_requests() as stop:
             task = bar.add_task(title, total=steps, completed=self.at.step)
             while self.at.step < steps:
                 if row := self.advance(timed=warm or self.at.step + self.plan.log_every >= steps):
@@ -120,7 +132,8 @@ class Loop:
             self.at.timed_steps += len(numbers)
             self.at.timed_seconds += time.perf_counter() - began
         rate = self.stepper.phases[0].optim.rate(end - 1, self.plan.steps) * self.stepper.phases[0].optim.lr
-        return dict(zip(self.stepper.names, figures.mean(0).tolist(), strict=True)) | {"lr": rate}
+        columns = zip(self.stepper.names, figures.T, strict=True)
+        return {name: float(values.max() if name == PEAK else values.mean()) for name, values in columns} | {"lr": rate}
 
     def drop(self, step: int) -> None:
         """Replay from the checkpoint without this step. That cleans all state, and costs a healthy step nothing."""
@@ -140,7 +153,7 @@ class Loop:
             row = row | self.monitor()
         self.records.log(step, row)
         if checked:
-            shown = (f"{name} {row[name]:.3g}" for name in row if name not in ("lr", "gradient_norm"))
+            shown = (f"{name} {row[name]:.3g}" for name in row if name not in ("lr", "gradient_norm", PEAK))
             say(f"  step {step:,}: {', '.join(shown)}")
             if step > self.plan.steps / 3:  # earlier, a slow start looks like a stall
                 self.diagnose()
@@ -150,22 +163,3 @@ class Loop:
         for warning in () if self.warnings else found:
             warn(warning)
         self.warnings = found
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM sets the event, so the loop can stop between steps. A second one stops it at once."""
-    stop = threading.Event()
-
-    def request(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {kind: signal.signal(kind, request) for kind in kinds}
-    try:
-        yield stop
-    finally:
-        for kind, handler in before.items():
-            signal.signal(kind, handler)

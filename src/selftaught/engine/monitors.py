@@ -1,4 +1,4 @@
-"""Watching a run without labels, and saying plainly when it has gone wrong."""
+"""Watching a run without labels."""
 
 import copy
 import math
@@ -7,13 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from selftaught.data.batches import Source
 from selftaught.data.files import sample_rows
 from selftaught.evaluation import effective_rank, spread
+from selftaught.method import Trainable
 from selftaught.model import Model
-from selftaught.views import resize, unit_range
+from selftaught.views import Dice, resize, unit_range
 
 Row = dict[str, float]
 MONITOR_IMAGES = 256
@@ -30,40 +32,37 @@ def calibrate(model: Model, source: Source, count: int = CALIBRATION_IMAGES) -> 
     return model.calibrate(whole_images(source, sample_rows(len(source), count), model.preprocessing.size))
 
 
-class Monitor:
-    """Measures a calibrated copy of the model on a fixed sample. `score` adds figures that need labels."""
+def health(features: Tensor) -> Row:
+    return {"spread": spread(features), "rank": effective_rank(features)}
 
-    def __init__(self, model: Model, source: Source, score: Callable[[Model], Row] | None = None) -> None:
-        self.model, self.source, self.score = model, source, score
+
+def check_up(model: Model, source: Source, score: Callable[[Model], Row] | None) -> Row:
+    """Of a calibrated copy of the model, on a fixed sample. `score` adds figures that need labels."""
+    model = copy.deepcopy(model)
+    return health(calibrate(model, source, MONITOR_IMAGES)) | (score(model) if score else {})
+
+
+class Monitor:
+    def __init__(self, measure: Callable[[], Row]) -> None:
+        self.measure = measure
         self.seconds = 0.0  # that the last check took
 
     def __call__(self) -> Row:
         began = time.perf_counter()
-        model = copy.deepcopy(self.model)
-        features = calibrate(model, self.source, MONITOR_IMAGES)
-        row = {"spread": spread(features), "rank": effective_rank(features)} | (self.score(model) if self.score else {})
+        row = self.measure()
         self.seconds = time.perf_counter() - began
         return row
 
 
-def diagnose(history: list[Row], chance: float | None, images: int) -> list[str]:
-    """What is wrong with the run as it stands."""
-    remedy = "Lower the rate (--set lr=...) or the weight decay (--set weight_decay=...)."
-    checks = [row for row in history if "spread" in row]
-    if checks and checks[-1]["spread"] < 0.02:
-        return [
-            f"The features have collapsed: all images get nearly the same vector (spread {checks[-1]['spread']:.3f}; "
-            f"healthy runs are above 0.1). Check that the images differ. {remedy}"
-        ]
-    if checks and images >= 32 and checks[-1]["rank"] < 2.5:
-        return [f"The features have collapsed to about {checks[-1]['rank']:.0f} dimensions. {remedy}"]
-    losses = [row["loss"] for row in history if "loss" in row]
-    if chance is None or len(losses) < 10 or history[-1]["step"] < 50:
-        return []
-    early, late = statistics.mean(losses[: len(losses) // 5]), statistics.mean(losses[-(len(losses) // 5) :])
-    if late > 0.98 * chance or (late > 0.995 * early and late > 0.8 * chance):
-        return [
-            f"Training has stalled: the loss went from {early:.2f} to {late:.2f}, and chance is {chance:.2f}. Try a "
-            "rate ten times higher or lower (--set lr=...), milder views (--domain upright), or a longer run."
-        ]
-    return []
+@torch.no_grad()
+def examine(method: Trainable, source: Source, count: int) -> tuple[Row, dict[str, Tensor]]:
+    """The method's own scores on about `count` images, and its pictures of the first few."""
+    items, rows = source.order(np.random.default_rng(0))[:count], []
+    pictures: dict[str, Tensor] = {}
+    method.eval()
+    for part in np.array_split(items, math.ceil(len(items) / 64)):
+        batch = source.batch(part)
+        views = method.views(batch, Dice(batch["index"]))
+        rows.append(method.scores(views, batch))
+        pictures = pictures or method.pictures(views)
+    return {name: statistics.mean(float(row[name]) for row in rows) for name in rows[0]}, pictures

@@ -58,7 +58,6 @@ class LARS(SGD):
 
 
 class AdamW(Rule):
-    beta2 = 0.999
     steps: Tensor
 
     def __init__(self, weights: list[nn.Parameter], optim: Optim) -> None:
@@ -69,10 +68,10 @@ class AdamW(Rule):
     def update(self, gradients: list[Tensor], lr: Tensor) -> None:
         self.steps += 1
         torch._foreach_lerp_(self.velocity, gradients, 1 - self.optim.momentum)
-        torch._foreach_mul_(self.square, self.beta2)
-        torch._foreach_addcmul_(self.square, gradients, gradients, 1 - self.beta2)
+        torch._foreach_mul_(self.square, self.optim.beta2)
+        torch._foreach_addcmul_(self.square, gradients, gradients, 1 - self.optim.beta2)
         divisors = torch._foreach_sqrt(self.square)
-        torch._foreach_div_(divisors, (1 - self.beta2**self.steps).sqrt())
+        torch._foreach_div_(divisors, (1 - self.optim.beta2**self.steps).sqrt())
         torch._foreach_add_(divisors, 1e-8)
         torch._foreach_div_(divisors, lr / (1 - self.optim.momentum**self.steps))
         if self.optim.weight_decay:
@@ -124,19 +123,21 @@ def _quintic(gram: Tensor) -> Tensor:
 
 
 class Optimizer(nn.ModuleList):
-    """One rule for each group's matrices and kernels, and one without decay for the rest."""
+    """One rule for each group's matrices and kernels, and one for its biases, norms and embeddings."""
 
     def __init__(self, groups: list[Group], optim: Optim) -> None:
         super().__init__()
         rules = {"sgd": (SGD, SGD), "lars": (LARS, SGD), "adamw": (AdamW, AdamW), "muon": (Muon, AdamW)}
         for_matrices, for_vectors = rules[optim.optimizer]
-        plain = replace(optim, weight_decay=0.0)
+        plain = replace(optim, weight_decay=optim.weight_decay * optim.decay_all)
         if for_matrices is Muon:
             plain = replace(plain, lr=optim.vector_lr, momentum=0.9)
-        for parameters, rate in groups:
+        self.clip, self.scheduled = optim.clip, []
+        for parameters, rate, scheduled in groups:
             for rule, settings, matrices in ((for_matrices, optim, True), (for_vectors, plain, False)):
                 if weights := [weight for weight in parameters if (weight.ndim in (2, 4)) == matrices]:
                     self.append(rule(weights, replace(settings, lr=settings.lr * rate)))
+                    self.scheduled.append(scheduled)
         self.weights = [weight for rule in self.rules() for weight in rule.weights]
 
     def rules(self) -> list[Rule]:
@@ -145,6 +146,10 @@ class Optimizer(nn.ModuleList):
     @torch.no_grad()
     def step(self, gradients: list[Tensor], rate: Tensor) -> None:
         """`gradients` are in the order of `weights`; `rate` is the share of the full rate."""
+        if self.clip:
+            norms = torch.stack(torch._foreach_norm(gradients))
+            torch._foreach_mul_(gradients, (self.clip / (norms + 1e-6)).clamp(max=1).unbind())
         remaining = iter(gradients)
-        for rule in self.rules():
-            rule.update([next(remaining) for _ in rule.weights], rate * rule.optim.lr)
+        for rule, scheduled in zip(self.rules(), self.scheduled, strict=True):
+            share = rate if scheduled else torch.ones_like(rate)
+            rule.update([next(remaining) for _ in rule.weights], share * rule.optim.lr)

@@ -10,15 +10,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from selftaught.console import say
+from selftaught.engine.footprint import affordable_chunk
 from selftaught.engine.monitors import Monitor
 from selftaught.engine.step import Stepper
 from selftaught.errors import require
-from selftaught.method import Method
-from selftaught.nets.backbones import OWN
+from selftaught.method import Trainable
+from selftaught.nets.own import Pooled
 from selftaught.settings import within
 
 DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
 DEFAULT_STEPS = 200  # and the fewest steps it takes, time allowing
+REVIEW_COST = 0.35  # of embedding every image, against an epoch of training
 # Seconds of training beyond which compiling repays its cost. On a CPU it would displace the Winograd convolution.
 COMPILE_BEYOND = {"cuda": 120}
 
@@ -55,9 +57,10 @@ class Runtime:
     compile: bool | None = None
     cuda_graph: bool | None = None
     checkpoint_seconds: float = 60.0
+    chunk_size: int | None = None  # images that a process encodes at once; 0 is its whole share of the batch
 
     def __post_init__(self) -> None:
-        within(self, 0, math.inf, "checkpoint_seconds")
+        within(self, 0, math.inf, "checkpoint_seconds", "chunk_size")
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,10 @@ class Plan:
     seconds_per_step: float
     log_every: int  # steps; the host waits for the device only this often
     check_every: int
+    chunk_size: int = 0
 
 
-def usual_steps(method: type[Method], steps_per_epoch: int) -> int:
+def usual_steps(method: type[Trainable], steps_per_epoch: int) -> int:
     return max(DEFAULT_STEPS, method.epochs * steps_per_epoch)
 
 
@@ -86,9 +90,15 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
         seconds = fixed * pace if fixed else budget.seconds_left()
         checks = max(1, min(10, int(seconds / 20 / max(check_seconds, 1e-3))))
         spare = check_seconds * (checks + 7)  # the final calibration and the report cost about seven checks
-        affordable = max(1, int(0.99 * max(seconds - spare, seconds / 2) / pace))
+        review = REVIEW_COST * pace * stepper.steps_per_epoch
+        spare += review * stepper.method.reviews(0)
+        affordable = max(
+            1, int(0.99 * max(seconds - spare, seconds / 2) / pace / (1 + REVIEW_COST * stepper.method.reviews(1)))
+        )
         return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
 
+    chunk_size = affordable_chunk(stepper) if runtime.chunk_size is None else runtime.chunk_size
+    stepper.cut_into(chunk_size)
     pace = _time_step(stepper, patience=min(5, budget.seconds_left() / 100), most=max(1, int(fixed or 400) // 20))
     repays = lay_out(pace)[0] * pace > COMPILE_BEYOND.get(stepper.device.type, math.inf)
     compile = runtime.compile if runtime.compile is not None else repays and can_compile(stepper)
@@ -100,14 +110,15 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
         pace = _time_step(stepper, patience=2, most=200)
     steps, checks = lay_out(pace)
     log_every = max(1, min(round(0.5 / pace), steps // 20, 100))
-    return Plan(steps, compile, pace, log_every, check_every=log_every * math.ceil(steps / checks / log_every))
+    return Plan(steps, compile, pace, log_every, log_every * math.ceil(steps / checks / log_every), chunk_size)
 
 
 def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
     compile = compile and runtime.compile is not False and can_compile(stepper)  # a run may resume elsewhere
-    known = stepper.method.model.architecture.name != OWN  # a user's module may wait on the host
+    known = not any(isinstance(module, Pooled) for module in stepper.modules())  # a user's may wait on the host
     wanted = known if runtime.cuda_graph is None else runtime.cuda_graph
-    graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and wanted
+    whole = stepper.processes == stepper.chunks == 1
+    graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and whole and wanted
     if compile:
         say("Compiling the step. This takes a minute or two, once.")
     stepper.speed_up(compile, graph, insist=bool(runtime.compile))
@@ -125,6 +136,6 @@ def _time_step(stepper: Stepper, patience: float, most: int) -> float:
     with stepper.rehearsal():
         while len(times) < most and (len(times) < 2 or sum(times[1:]) < patience):
             began = time.perf_counter()
-            stepper(len(times), 1000).cpu()
+            stepper.take(len(times), 1000).cpu()
             times.append(time.perf_counter() - began)
     return statistics.median(times[1:] or times)

@@ -1,46 +1,80 @@
 """One training step: views, then each phase's loss and update, then the method's commit."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch, Source, to_device
+from selftaught.engine.monitors import calibrate, whole_images
 from selftaught.engine.optimizers import Optimizer
-from selftaught.method import Method
+from selftaught.errors import require
+from selftaught.method import Trainable
 from selftaught.views import Dice
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 FP16_LOSS_SCALE = 128  # lifts small gradients clear of fp16's floor; a step that overflows is dropped
+PEAK = "gradient_peak"  # the largest gradient among the weights that the method wants watched
 
 
 class Stepper(nn.Module):
     """Its state is the whole state of training. Everything else in a step follows from the seed and the step."""
 
-    def __init__(self, method: Method, source: Source, device: torch.device, seed: int, precision: str) -> None:
+    def __init__(self, method: Trainable, source: Source, device: torch.device, seed: int, precision: str) -> None:
         super().__init__()
+        method.allocate(len(source))
         self.method = method.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.source, self.device, self.seed, self.dtype = source, device, seed, DTYPES[precision]
         self.phases = method.phases()
-        self.optimizers = nn.ModuleList(Optimizer(phase.groups, phase.optim) for phase in self.phases)
-        self.names = [*(phase.name for phase in self.phases), "gradient_norm"]
+        optimizers = [Optimizer(phase.groups, phase.optim) for phase in self.phases]
+        self.optimizers, self.weights = nn.ModuleList(optimizers), [optimizer.weights for optimizer in optimizers]
+        self.scale = FP16_LOSS_SCALE if self.dtype == torch.float16 else 1
+        self.watched = method.watched()
+        self.names: list[str] = []
         self.batch_size = method.settings.batch_size
+        self.processes, self.share, self.chunks = 1, slice(0, self.batch_size), 1  # of each batch
         self.steps_per_epoch = len(source) // self.batch_size  # the remainder waits for another epoch's order
-        self.order = lru_cache(1)(lambda epoch: source.order(np.random.default_rng([seed, 0, epoch])))
-        self.make_views = lambda batch: method.views(batch, Dice(batch["seeds"]))
+        self.order = lru_cache(1)(self.draw_order)
+        self.make_views = torch.no_grad()(lambda batch: method.views(batch, Dice(batch["seeds"])))
         self.run: Callable[[Batch], Tensor] = self.compute
 
     def forward(self, step: int, steps: int) -> Tensor:
         """Take step number `step` of `steps`. Returns the figures in `names`, without waiting for them."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        if not place and self.method.reviews(epoch):
+            self.review(epoch)
+        return self.take(step, steps)
+
+    def take(self, step: int, steps: int) -> Tensor:
         return self.run(self.inputs(step, steps))
+
+    @torch.no_grad()
+    def review(self, epoch: int) -> None:
+        model = copy.deepcopy(self.method.model)
+        calibrate(model, self.source)
+        features = model.features(whole_images(self.source, np.arange(len(self.source)), model.preprocessing.size))
+        self.method.review(features.to(self.device), np.random.default_rng([self.seed, 2, epoch]))
+        self.order.cache_clear()
+
+    def draw_order(self, epoch: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, 0, epoch])
+        return self.source.order(rng) if (own := self.method.order(rng)) is None else own
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        self.order.cache_clear()  # a method's own order follows its buffers
+        return super().load_state_dict(state_dict, strict, assign)
 
     def inputs(self, step: int, steps: int) -> Batch:
         epoch, place = divmod(step, self.steps_per_epoch)
-        items = self.order(epoch)[place * self.batch_size :][: self.batch_size]
-        seeds = np.random.default_rng([self.seed, 1, step]).integers(2**32, size=self.batch_size)
+        items = self.order(epoch)[place * self.batch_size :][self.share]
+        seeds = np.random.default_rng([self.seed, 1, step]).integers(2**32, size=self.batch_size)[self.share]
         torch.default_generator.manual_seed(int(seeds[0]))  # for dropout
         schedule = np.array([step / steps, *(phase.optim.rate(step, steps) for phase in self.phases)], np.float32)
         extra = {"seeds": to_device(seeds, self.device), "schedule": to_device(schedule, self.device)}
@@ -48,27 +82,80 @@ class Stepper(nn.Module):
 
     def compute(self, batch: Batch) -> Tensor:
         progress, *rates = batch["schedule"]
-        with torch.no_grad():
-            views = self.make_views(batch)
-        scale = FP16_LOSS_SCALE if self.dtype == torch.float16 else 1
-        outputs, losses, norms = [], [], []
-        for phase, optimizer, rate in zip(self.phases, self.optimizers, rates, strict=True):
+        whole, views = self.whole(batch), self.make_views(batch) if self.chunks == 1 else []
+        figures, results, norms = {}, [], []
+        for number, (phase, optimizer, rate) in enumerate(zip(self.phases, self.optimizers, rates, strict=True)):
             assert isinstance(optimizer, Optimizer)
-            with self.autocast():
-                outputs.append(phase.encode(views))
-            loss = phase.loss(outputs[-1], batch, progress)
-            (loss * scale).backward(inputs=optimizer.weights)
+            if self.chunks == 1:
+                outputs = self.gather(self.encode(number, views))
+                self.backward(number, self.scale * (loss := phase.loss(outputs, whole, progress)))
+            else:
+                outputs, loss = self.in_chunks(number, batch, whole)
             gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in optimizer.weights]
-            if scale != 1:
-                torch._foreach_div_(gradients, scale)
-            losses.append(loss.detach())
+            if self.scale != 1:
+                torch._foreach_div_(gradients, self.scale)
+            if peaks := [weight.grad.abs().max() for weight in self.watched if weight.grad is not None]:
+                figures[PEAK] = torch.stack(peaks).max()
+            figures[phase.name] = loss.detach()
+            results.append(outputs)
             norms.append(nn.utils.get_total_norm(gradients))
             optimizer.step(gradients, rate)
             for weight in optimizer.weights:
                 weight.grad = None
         with torch.no_grad():
-            self.method.commit(outputs[0], batch, progress)
-        return torch.stack([*losses, torch.stack(norms).norm()])
+            figures |= {"gradient_norm": torch.stack(norms).norm()} | self.method.measures(results[0], whole)
+            self.method.commit(results[0], whole, progress)
+        self.names = list(figures)
+        return torch.stack(list(figures.values()))
+
+    def in_chunks(self, phase: int, batch: Batch, whole: Batch) -> tuple[Any, Tensor]:
+        """The exact gradient in one chunk's memory (gradient caching, https://arxiv.org/abs/2101.06983).
+
+        Encode every chunk without a graph; take the loss back to those outputs; replay each chunk to go on from there.
+        """
+        count = len(batch["seeds"])
+        parts = [slice(*ends) for ends in pairwise(count * number // self.chunks for number in range(self.chunks + 1))]
+
+        def encode(part: slice) -> Any:
+            outputs = self.encode(phase, self.make_views(rows_of(batch, part)))
+            return each_output(lambda output: output, part.stop - part.start, outputs)
+
+        with torch.no_grad(), torch.random.fork_rng([self.device] * (self.device.type == "cuda")):  # dropout repeats
+            encoded = [encode(part) for part in parts]
+        cache = [torch.cat(column, dim=1) for column in zip(*map(_as_tuple, encoded), strict=True)]
+        leaves = [tensor.requires_grad_() for tensor in cache if tensor.is_floating_point()]
+        outputs = self.gather(tuple(cache) if isinstance(encoded[0], tuple) else cache[0])
+        loss = self.phases[phase].loss(outputs, whole, batch["schedule"][0])
+        (self.scale * loss).backward(inputs=[*leaves, *self.weights[phase]])
+        for part in parts:
+            with nullcontext() if part == parts[-1] else self.accumulating(phase):
+                pairs = zip(_as_tuple(encode(part)), cache, strict=True)
+                terms = [(output * kept.grad[:, part]).sum() for output, kept in pairs if kept.grad is not None]
+                self.backward(phase, torch.stack(terms).sum())
+        return outputs, loss
+
+    def cut_into(self, chunk_size: int) -> None:
+        """Chunks of at most so many images, and at least two. Every process gets the same number of them."""
+        share = self.batch_size / self.processes
+        self.chunks = max(1, min(math.ceil(share / chunk_size), int(share) // 2)) if chunk_size else 1
+
+    # A step that is shared among processes overrides the next five.
+
+    def encode(self, phase: int, views: list[Tensor]) -> Any:
+        with self.autocast():
+            return self.phases[phase].encode(views)
+
+    def gather(self, outputs: Any) -> Any:
+        return outputs
+
+    def whole(self, batch: Batch) -> Batch:
+        return batch
+
+    def backward(self, phase: int, objective: Tensor) -> None:
+        objective.backward(inputs=self.weights[phase])
+
+    def accumulating(self, phase: int) -> AbstractContextManager:
+        return nullcontext()
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
@@ -98,6 +185,24 @@ class Stepper(nn.Module):
         if graph:
             with self.rehearsal():
                 self.run = _captured(self.compute, self.inputs(0, 1))
+
+
+def rows_of(batch: Batch, part: slice) -> Batch:
+    return {name: values if name == "schedule" else values[part] for name, values in batch.items()}
+
+
+def each_output(function: Callable[[Tensor], Tensor], images: int, outputs: Any) -> Any:
+    """`function` on each tensor that `encode` gave for so many images."""
+    require(
+        all(isinstance(tensor, Tensor) and tensor.shape[1:2] == (images,) for tensor in _as_tuple(outputs)),
+        "To work in chunks or on several processes, a method's encode must return a tensor of the shape "
+        "(views, batch, ...), or a tuple of them.",
+    )
+    return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)
+
+
+def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
+    return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
 def _captured(compute: Callable[[Batch], Tensor], inputs: Batch) -> Callable[[Batch], Tensor]:

@@ -17,6 +17,18 @@ def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return torch.cat([block.values for block in found]), torch.cat([block.indices for block in found])
 
 
+def recall_at(features: Tensor, labels: Tensor, units: Tensor, ks: tuple[int, ...] = (1, 2, 4, 8)) -> dict[str, float]:
+    """The share of images with one of their class among the k nearest. Rows of one unit never find each other."""
+    unit, hits = F.normalize(features), []
+    for rows in torch.arange(len(unit)).split(max(16, BLOCK // len(unit))):
+        others = units[rows, None] != units
+        relevant = others & (labels[rows, None] == labels)
+        found = (unit[rows] @ unit.T).masked_fill_(~others, -2).topk(min(max(ks), len(unit))).indices
+        hits.append(relevant.gather(1, found)[relevant.any(1)])  # an image with nothing to find asks nothing
+    asked = torch.cat(hits)
+    return {str(k): asked[:, :k].any(1).double().mean().item() for k in ks if len(asked)}
+
+
 def neighbours_for(labels: Tensor) -> int:
     """200, or half the mean class if that is less; a vote wider than a class favours the large ones."""
     return max(1, min(200, len(labels) // len(labels.unique()) // 2))

@@ -25,7 +25,7 @@ class Graph(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         model = self.model
-        features = model.backbone((images - model.mean) / model.std)
+        features = model.read(model.prepare(images))
         return (model.classifier(model.head(features)).softmax(1), features) if model.classes else (features,)
 
 

@@ -12,8 +12,8 @@ from selftaught.atomic import replacing, write_json
 from selftaught.errors import require
 from selftaught.model import Model
 from selftaught.model.folder import write_tensors
-from selftaught.nets.backbones import OWN, timm_arguments
-from selftaught.nets.small import SMALL
+from selftaught.nets.backbones import in_timm, timm_arguments, timm_name
+from selftaught.nets.stages import grid_for
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
 FIRST_LINE = '"""Written by selftaught.'
@@ -26,8 +26,9 @@ TORCHVISION = (
 
 def write(model: Model, library: str, weights: Path, config: Path, script: Path) -> None:
     """Changes `model`."""
-    name = model.architecture.name.partition(".")[0]
-    require(name not in (*SMALL, OWN), f"{library} has no network like this one ({name}). Use --format onnx.")
+    name = model.architecture.name
+    require(in_timm(name), f"{library} has no network like this one ({name}). Use --format onnx.")
+    name = timm_name(name).partition(".")[0]
     require(library == "timm" or name in TORCHVISION, f"torchvision has no {name} like timm's. Use --format timm.")
     if model.classes:
         _attach_classifier(model)
@@ -41,8 +42,9 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     # The script reads every value from the configuration, so no text of the user's becomes code.
     templates = jinja2.Environment(loader=jinja2.PackageLoader("selftaught.exporters"), trim_blocks=True)
     templates.filters["repr"] = repr
+    grid = model.layer and grid_for(*model.map_shapes(model.preprocessing.size)[model.layer - 1])
     text = templates.get_template("load.py.jinja").render(
-        library=library, weights=weights, config=config, model=model, pixels=model.preprocessing.pixels
+        library=library, weights=weights, config=config, model=model, pixels=model.preprocessing.pixels, grid=grid
     )
     with replacing(script) as partial:
         partial.write_text(text + "\n", encoding="utf-8")
@@ -74,6 +76,8 @@ def _config(model: Model, name: str) -> dict[str, Any]:
         "label_names": model.classes,
         "model_args": arguments,
         "small_stem": model.architecture.small_stem,
+        "edges": steps.edges,
+        "layer": model.layer,
         "pixels": asdict(steps.pixels),
         "pretrained_cfg": {
             "input_size": [steps.pixels.channels, steps.size, steps.size],

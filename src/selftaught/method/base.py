@@ -1,15 +1,16 @@
-"""What every method provides. A method knows nothing of devices, precision or files."""
+"""What every method on images provides, and what its defaults may depend on."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from selftaught.data.batches import Batch
 from selftaught.method.optim import Optim
+from selftaught.method.trainable import Trainable
 from selftaught.model import Model
+from selftaught.model.painters import Painter
 from selftaught.nets.backbones import is_resnet
 from selftaught.nets.small import SMALL
 from selftaught.settings import within
@@ -29,6 +30,14 @@ class Job:
     start: Origin
     room: int  # pixels of images that fit in a batch
     batch_size: int | None = None  # if the user chose one
+    width: int = 512  # of the backbone's features
+    channels: int = 3
+    processes: int = 1
+
+    @property
+    def small(self) -> bool:
+        """Whether the images call for a paper's CIFAR recipe, and not its ImageNet one."""
+        return self.size <= 64
 
     @property
     def delicate(self) -> bool:
@@ -37,7 +46,8 @@ class Job:
 
     def batch(self, preferred: int) -> int:
         """The user's batch size, or else the preferred one as far as it fits; never more than there are images."""
-        fits = 2 ** max(3, int(math.log2(self.room / self.size**2)))
+        fits = 2 ** max(3, int(math.log2(self.processes * self.room / self.size**2)))
+        preferred = max(preferred, 16 * self.processes)
         return min(self.images, min(preferred, fits) if self.batch_size is None else self.batch_size)
 
 
@@ -51,67 +61,33 @@ class Settings:
         within(self, 2, math.inf, "batch_size")
 
 
-class Group(NamedTuple):
-    parameters: list[nn.Parameter]
-    rate: float = 1.0  # share of the optimiser's rate
-
-
-class Phase(NamedTuple):
-    """One update within a step. An adversarial method has two, each with its own parameters and optimiser."""
-
-    name: str  # of its loss in the metrics
-    groups: list[Group]
-    optim: Optim
-    encode: Callable[[list[Tensor]], Any]
-    loss: Callable[[Any, Batch, Tensor], Tensor]
-
-
-class Method(nn.Module):
-    """Keep all state in parameters and buffers, and make schedules functions of `progress`; resuming is then exact."""
-
-    name: ClassVar[str]
-    summary: ClassVar[str]
-    paper: ClassVar[str | None] = None
+class Method(Trainable):
     public_start: ClassVar[bool] = False  # start from public weights unless told otherwise
-    epochs: ClassVar[int] = 100  # when the user gives no budget
-    fixed_shapes: ClassVar[bool] = True  # and no waiting on the host, so that a step can be compiled and replayed
+    model: Model
+    settings: Settings
+    painter: Painter | None  # for `predict`
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__()
-        self.model, self.settings = model, settings  # the user gets `model`
+        self.model, self.settings = model, settings
+        self.painter = None
         self.sides = model.side_at(settings.augment.view_scale), model.side_at(settings.augment.local_scale)
 
     @classmethod
     def defaults(cls, job: Job) -> Settings:
         raise NotImplementedError
 
+    @classmethod
+    def backbone(cls, side: int) -> str | None:
+        """The default for images of about `side` pixels, if it is not the usual one."""
+        return None
+
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         return self.settings.augment(batch["images"], batch["aspect"], dice, self.sides)
 
-    def encode(self, views: list[Tensor]) -> Any:
-        """Views to outputs, in mixed precision. Without side effects."""
-        raise NotImplementedError
-
-    def loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
-        """A pure function of the whole batch, in fp32. `progress` runs from 0 to 1."""
-        raise NotImplementedError
-
-    def commit(self, outputs: Any, batch: Batch, progress: Tensor) -> None:
-        """Update queues, banks and teachers in place, once a step, from the first phase's outputs."""
+    def vet(self, images: Tensor) -> None:
+        """Refuse a sample of the user's images, before training starts, if the method cannot learn from them."""
 
     def needs_calibration(self) -> bool:
         """Whether batch norm's statistics were gathered on views, and must be measured again on whole images."""
         return True
-
-    def chance(self) -> float | None:
-        """The loss of an encoder that tells nothing apart, if there is such a level."""
-        return None
-
-    def phases(self) -> list[Phase]:
-        backbone = set(self.model.backbone.parameters())
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups = [
-            Group([parameter for parameter in trained if parameter in backbone], self.settings.optim.backbone_rate),
-            Group([parameter for parameter in trained if parameter not in backbone]),
-        ]
-        return [Phase("loss", groups, self.settings.optim, self.encode, self.loss)]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from selftaught.data.batches import Batch
 from selftaught.errors import require
-from selftaught.losses import feature_match, soft_labels
+from selftaught.losses.supervised import feature_match, soft_labels
 from selftaught.method.base import Job
 from selftaught.method.finetune import MILD, Finetune, FinetuneSettings
 from selftaught.method.optim import USUAL
@@ -62,16 +62,16 @@ class Distill(Finetune):
         return [augment.distort(resize(crop, sides[0]), dice), resize(crop, sides[1])]
 
     def encode(self, views: list[Tensor]) -> Tensor:
-        """(2, batch, classes or the teacher's width): the student's, then the teacher's."""
+        """(2 * views, batch, classes or the teacher's width): the student's, then the teacher's."""
         with torch.no_grad():
             target = self.teacher.logits(views[1]) if self.teacher.classes else self.teacher(views[1])
-        return torch.stack([self.model.logits(views[0]), target])
+        return torch.cat([self.model.logits(views[0]), target]).unflatten(0, (2 * self.settings.augment.views, -1))
 
     def loss(self, outputs: Tensor, batch: Batch, progress: Tensor) -> Tensor:
-        student, teacher = outputs[0], outputs[1].detach()
+        student, teacher = outputs.chunk(2)
         if not self.teacher.classes:
-            return feature_match(student, teacher)
-        soft = soft_labels(student, teacher, self.settings.temperature)
+            return feature_match(student.flatten(0, 1), teacher.flatten(0, 1).detach())
+        soft = soft_labels(student.flatten(0, 1), teacher.flatten(0, 1).detach(), self.settings.temperature)
         if "labels" not in batch:
             return soft
         return torch.lerp(soft, super().loss(student, batch, progress), self.settings.label_weight)

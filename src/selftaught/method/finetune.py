@@ -9,9 +9,10 @@ from typing import Self
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
-from selftaught.losses import cross_entropy
-from selftaught.method.base import Group, Job, Method, Phase, Settings
+from selftaught.losses.supervised import cross_entropy
+from selftaught.method.base import Job, Method, Settings
 from selftaught.method.optim import USUAL, Optim
+from selftaught.method.trainable import Group
 from selftaught.model.network import BatchNorm
 from selftaught.settings import within
 from selftaught.views import Views
@@ -51,18 +52,17 @@ class Finetune(Method):
         return FinetuneSettings(STRONG, USUAL["muon"], batch)
 
     def encode(self, views: list[Tensor]) -> Tensor:
-        return self.model.logits(views[0])
+        return self.model.logits(views[0]).unflatten(0, (self.settings.augment.views, -1))
 
     def loss(self, logits: Tensor, batch: Batch, progress: Tensor) -> Tensor:
-        return cross_entropy(logits, batch["labels"].repeat(self.settings.augment.views), self.settings.label_smoothing)
+        return cross_entropy(logits.flatten(0, 1), batch["labels"].repeat(len(logits)), self.settings.label_smoothing)
 
-    def phases(self) -> list[Phase]:
-        (phase,) = super().phases()
+    def groups(self) -> list[Group]:
         rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
         layers = [
             Group(block, rate * decay**depth) for depth, block in enumerate(reversed(blocks(self.model.backbone)))
         ]
-        return [phase._replace(groups=[*layers, *phase.groups[1:]])]
+        return [*layers, *super().groups()[1:]]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -9,18 +9,20 @@ from dataclasses import replace
 from torch import Tensor
 
 from selftaught.data.batches import Batch
-from selftaught.losses import multiview_nce
+from selftaught.losses.contrastive import multiview_nce
 from selftaught.method.base import Job
-from selftaught.method.contrastive import Contrastive, ContrastiveSettings
 from selftaught.method.optim import USUAL
+from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.nets.heads import Layer
 from selftaught.views import Views
 
 
-class Multiview(Contrastive):
+class Multiview(Projected):
     name = "multiview"
     summary = "Many small views, each matched to the sum of the others. The default, and the quickest to learn."
     public_start = True
     epochs = 40
+    settings: ContrastiveSettings
 
     @classmethod
     def defaults(cls, job: Job) -> ContrastiveSettings:
@@ -34,6 +36,9 @@ class Multiview(Contrastive):
             hidden_width=512 if small else 2048,
             output_width=128 if small else 256,
         )
+
+    def layers(self) -> list[Layer]:
+        return [Layer(self.hidden_width), Layer(self.settings.output_width, norm="plain", relu=False)]
 
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
         return multiview_nce(z, self.settings.temperature)

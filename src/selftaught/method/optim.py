@@ -11,23 +11,27 @@ from selftaught.settings import within
 class Optim:
     optimizer: Literal["sgd", "adamw", "lars", "muon"]
     lr: float
-    weight_decay: float  # of matrices and kernels; biases and norms get none
+    weight_decay: float  # of matrices and kernels; biases and norms get none, unless `decay_all`
     momentum: float = 0.9
     vector_lr: float = 2e-3  # Muon leaves biases, norms and embeddings to AdamW, at this rate
     backbone_rate: float = 1.0  # the backbone's rate, as a share of the heads'
     warmup: float = 0.05  # share of the run
-    schedule: Literal["linear", "cosine", "constant"] = "cosine"
+    schedule: Literal["linear", "cosine", "constant", "step"] = "cosine"
+    decay_all: bool = False
+    beta2: float = 0.999  # AdamW's
+    clip: float = 0.0  # the largest norm of each tensor's gradient; 0 is no limit
 
     def __post_init__(self) -> None:
-        within(self, 0, math.inf, "lr", "weight_decay", "vector_lr", "backbone_rate")
-        within(self, 0, 0.9999, "momentum", "warmup")
+        within(self, 0, math.inf, "lr", "weight_decay", "vector_lr", "backbone_rate", "clip")
+        within(self, 0, 0.9999, "momentum", "warmup", "beta2")
 
     def switched_to(self, optimizer: str) -> "Optim":
         """Rates do not carry over between optimisers, so another one starts from its own usual values."""
         if optimizer == self.optimizer or optimizer not in USUAL:
             return self
         usual = USUAL[optimizer]
-        return replace(usual, backbone_rate=self.backbone_rate, warmup=self.warmup, schedule=self.schedule)
+        warmup = self.warmup or usual.warmup
+        return replace(usual, backbone_rate=self.backbone_rate, warmup=warmup, schedule=self.schedule)
 
     def rate(self, step: int, steps: int) -> float:
         """The share of the full rate at `step`, counted from zero. No step is wasted on a rate of zero."""
@@ -35,6 +39,8 @@ class Optim:
         if step < warm:
             return (step + 1) / warm
         done = (step - warm) / (steps - warm)
+        if self.schedule == "step":
+            return 0.1 ** ((done >= 0.6) + (done >= 0.8))
         return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[self.schedule]
 
 

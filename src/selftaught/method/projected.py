@@ -1,4 +1,4 @@
-"""What methods share that send every view through one encoder and contrast it with the batch."""
+"""What methods share that compare views of an image through a projection head."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from selftaught.errors import require
+from selftaught.losses.vectors import unit
 from selftaught.method.base import Method, Settings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
@@ -14,31 +15,69 @@ from selftaught.settings import within
 
 
 @dataclass(frozen=True)
-class ContrastiveSettings(Settings):
-    temperature: float
+class ProjectedSettings(Settings):
     hidden_width: int | None  # of the head; None takes the backbone's width
     output_width: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1e-3, math.inf, "temperature")
-        within(self, 1, 65536, "output_width", *["hidden_width"] * (self.hidden_width is not None))
-        require(self.all_views > 1, "This method compares views, so it needs at least two. Use --set views=2.")
+        within(self, 1, 65536, "output_width", "hidden_width")
+        least = self.fewest_views()
+        require(self.all_views >= least, f"This method compares views. Use --set views={least}, or more.")
+
+    def fewest_views(self) -> int:
+        return 2
 
     @property
     def all_views(self) -> int:
         return self.augment.views + self.augment.local_views
 
 
-class Contrastive(Method):
-    settings: ContrastiveSettings
+@dataclass(frozen=True)
+class ContrastiveSettings(ProjectedSettings):
+    temperature: float
 
-    def __init__(self, model: Model, settings: ContrastiveSettings) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1e-3, math.inf, "temperature")
+
+
+class Projected(Method):
+    settings: ProjectedSettings
+
+    def __init__(self, model: Model, settings: ProjectedSettings) -> None:
         super().__init__(model, settings)
-        layers = Layer(settings.hidden_width or model.width), Layer(settings.output_width, norm="plain", relu=False)
-        model.head = Head(model.width, layers)
+        self.hidden_width = settings.hidden_width or model.width
+        model.head = Head(model.width, self.layers())
 
-    def encode(self, views: list[Tensor]) -> Tensor:
-        """(views, batch, output_width). Views of one size pass together, so batch norm cannot tell them apart."""
-        z = self.model.head(torch.cat([self.model(x) for x in views]))
-        return z.unflatten(0, (self.settings.all_views, -1))
+    def layers(self) -> list[Layer]:
+        """Of the projection head."""
+        raise NotImplementedError
+
+    def encode(self, views: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
+        return self.together(self.model, views)
+
+    def together(self, net: Model, views: list[Tensor]) -> Tensor:
+        """(views, batch, width). Views of one size pass together, so batch norm cannot tell them apart."""
+        z = net.head(torch.cat([net(x) for x in views]))
+        return z.unflatten(0, (-1, len(views[0]) // self.settings.augment.views))
+
+    def apart(self, net: Model, views: list[Tensor]) -> Tensor:
+        """(views, batch, width), with a pass for each view."""
+        return torch.stack([net.logits(x) for x in self.each(views)])
+
+    def each(self, views: list[Tensor]) -> list[Tensor]:
+        """One (batch, channels, side, side) tensor for each view, the main ones first."""
+        return [view for x in views for view in x.split(len(views[0]) // self.settings.augment.views)]
+
+
+def output_rank(z: Tensor) -> dict[str, Tensor]:
+    """About how many directions a batch's projections use: 1 over the mean square of their cosines."""
+    z = unit(z[:256])
+    return {"output_rank": len(z) ** 2 / (z @ z.T).square().sum().clamp(min=len(z))}
+
+
+def partner_accuracy(z: Tensor) -> dict[str, Tensor]:
+    """How often the first view's nearest second view, among up to 256, is of its own image."""
+    first, second = unit(z[:2, :256])
+    return {"accuracy": ((first @ second.T).argmax(1) == torch.arange(len(first), device=z.device)).float().mean()}

@@ -1,6 +1,17 @@
 """The model that users get: weights, preprocessing and class names, and its folder on disk."""
 
-from selftaught.model.folder import load, save
-from selftaught.model.network import Embeddings, Model, Predictions, Preprocessing
+from pathlib import Path
+from typing import Any
 
-__all__ = ["Embeddings", "Model", "Predictions", "Preprocessing", "load", "save"]
+from torch import nn
+
+from selftaught.model.folder import load_images_model, save
+from selftaught.model.network import Embeddings, Model, Predictions, Preprocessing
+from selftaught.model.text import TextModel, is_text, open_text_model
+
+__all__ = ["Embeddings", "Model", "Predictions", "Preprocessing", "TextModel", "load", "save"]
+
+
+def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Any:
+    """The `Model` or `TextModel` in a run folder. One trained on your own module needs that `backbone` again."""
+    return open_text_model(path, device) if is_text(path) else load_images_model(path, backbone=backbone, device=device)

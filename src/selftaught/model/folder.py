@@ -1,10 +1,10 @@
 """A model on disk: `model.json` and `model.safetensors`. Loading never runs code from either."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from torch import Tensor, nn
@@ -19,7 +19,8 @@ from selftaught.nets.backbones import OWN, Architecture, build_backbone
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
-FORMAT = 1
+FORMAT = 2  # it added `edges`, `smooth`, `pretrained_by` and text encoders; format 1 has none of them
+Net = TypeVar("Net")
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -29,33 +30,45 @@ def describe(model: Model) -> dict[str, Any]:
         "preprocessing": asdict(model.preprocessing),
         "head": [asdict(layer) for layer in model.head.layers],
         "domain": model.domain,
+        "pretrained_by": model.pretrained_by,
         "classes": model.classes,
         "labelled": " ".join(sorted(model.labelled)),
     }
 
 
 def save(model: Model, folder: Path) -> None:
+    assert not model.layer
     (folder / "model.json").unlink(missing_ok=True)  # a kill must not pair new weights with old class names
     write_tensors(folder / "model.safetensors", model.state_dict())
     write_json(folder / "model.json", describe(model))
 
 
-def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Model:
-    """The model in a run folder. One that was trained on your own module needs that `backbone` again."""
+def load_images_model(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Model:
     folder = Path(path).expanduser()
+    require(
+        "text" not in saved_record(folder), f"{folder} holds a text encoder, which embed, evaluate and export take."
+    )
+    model = build(folder / "model.json", lambda model: model, backbone)
+    read_weights(model, folder / "model.safetensors")
+    return model.place(pick_device(device)).eval()
+
+
+def saved_record(folder: Path) -> dict[str, Any]:
     if not (folder / "model.json").is_file():
         require(not (folder / "run.json").exists(), f"The run in {folder} is not finished. Run its command again.")
         raise UserError(f"There is no model in {folder}. Give a run folder, public:NAME or random:NAME.")
     if (folder / "run.json").exists() and read_record(folder / "run.json", FORMAT).get("result") is None:
         warn(f"The last command in {folder} did not finish, so this is the model from before it. Run it again.")
-    record = read_record(folder / "model.json", FORMAT)
+    return read_record(folder / "model.json", FORMAT)
+
+
+def build(path: Path, wrap: Callable[[Model], Net], backbone: str | nn.Module | None) -> Net:
+    """What `wrap` makes of the model that the record at `path` describes. Its weights are still to be read."""
     try:
         with seeded(0):
-            model = _build(record, backbone)
+            return wrap(_build(read_record(path, FORMAT), backbone))
     except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{folder / 'model.json'} is damaged ({error!r}). Restore it from a copy.") from error
-    read_weights(model, folder / "model.safetensors")
-    return model.place(pick_device(device)).eval()
+        raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 
 def read_record(path: Path, newest: int) -> dict[str, Any]:
@@ -89,7 +102,9 @@ def read_weights(module: nn.Module, path: Path) -> None:
 def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     architecture, steps = Architecture(**record["architecture"]), record["preprocessing"]
     pixels = Pixels.from_record(steps["pixels"])
-    preprocessing = Preprocessing(steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]))
+    preprocessing = Preprocessing(
+        steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]), steps.get("edges", False)
+    )
     if architecture.name != OWN:
         net = build_backbone(architecture)
     elif backbone is not None and is_own(backbone):
@@ -99,6 +114,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
     model.domain, model.labelled = record["domain"], frozenset(record["labelled"].split())
+    model.pretrained_by = record.get("pretrained_by")
     if record["classes"]:
         model.set_classes(record["classes"])
     return model

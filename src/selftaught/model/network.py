@@ -16,9 +16,11 @@ from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels
 from selftaught.devices import tuned
 from selftaught.errors import UserError, require
-from selftaught.nets.backbones import Architecture, output_width, patch_size
+from selftaught.nets.backbones import Architecture, output_width, patch_size, undisturbed
 from selftaught.nets.heads import Head
+from selftaught.nets.stages import feature_maps, grid_for, pooled
 from selftaught.views import unit_range
+from selftaught.views.filters import gradients
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
 ImagePaths = str | Path | Sequence[str | Path] | Files
@@ -32,6 +34,7 @@ class Preprocessing:
     pixels: Pixels
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    edges: bool = False  # then take Sobel's gradients
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,42 @@ class Model(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
         self.width = self._width_at(preprocessing.size)
         self.head = Head(self.width)
+        self.layer: int | None = None  # the stage that gives the features, if it is not the backbone's output
+        self.pretrained_by: str | None = None  # the method
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
         self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
         self.classes: tuple[str, ...] = ()
         self.classifier: nn.Module = nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.backbone(((x - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        return self.read(self.prepare(x).contiguous(memory_format=torch.channels_last))
+
+    def prepare(self, x: Tensor) -> Tensor:
+        """What the backbone reads."""
+        x = (x - self.mean) / self.std
+        return gradients(x) if self.preprocessing.edges else x
+
+    def read(self, x: Tensor) -> Tensor:
+        return pooled(feature_maps(self.backbone, x, self.layer)[-1]) if self.layer else self.backbone(x)
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        """The feature map after each stage."""
+        return feature_maps(self.backbone, self.prepare(x).contiguous(memory_format=torch.channels_last))
+
+    def map_shapes(self, side: int) -> list[tuple[int, int]]:
+        """The channels and the side of each of those."""
+        with undisturbed(self.backbone):
+            maps = self.maps(torch.zeros(1, self.architecture.channels, side, side, device=self.device))
+        return [(features.shape[1], features.shape[2]) for features in maps]
+
+    def cut_at(self, layer: int) -> None:
+        """From now on the features are that stage's, counted from 1. The heads, which read the last, are dropped."""
+        shapes = self.map_shapes(self.preprocessing.size)
+        require(
+            1 <= layer <= len(shapes), f"--layer must be from 1 to {len(shapes)} for this backbone, but is {layer}."
+        )
+        self.layer, self.width = layer, shapes[layer - 1][0] * grid_for(*shapes[layer - 1]) ** 2
+        self.head, self.classes, self.classifier = Head(self.width), (), nn.Identity()
 
     def logits(self, x: Tensor) -> Tensor:
         """Class scores; without classes, the head's output."""

@@ -11,7 +11,7 @@ from selftaught.data.pixels import Pixels
 from selftaught.data.survey import survey, typical_side
 from selftaught.devices import pick_device, seeded
 from selftaught.errors import require
-from selftaught.model.folder import load
+from selftaught.model.folder import load_images_model
 from selftaught.model.network import Model, Preprocessing
 from selftaught.nets import backbones
 from selftaught.nets.own import is_own, own_backbone
@@ -70,7 +70,11 @@ def open_model(
     """A run folder, `public:NAME` or `random:NAME`. The last two take their bands and range of values from `files`."""
     check_size(size)
     if is_saved(model):
-        net = copy.deepcopy(model) if isinstance(model, Model) else load(model, backbone=backbone, device=device)
+        net = (
+            copy.deepcopy(model)
+            if isinstance(model, Model)
+            else load_images_model(model, backbone=backbone, device=device)
+        )
         net.set_size(size or net.preprocessing.size)
         return net.place(pick_device(device)) if device else net
     kind, _, name = str(model).partition(":")

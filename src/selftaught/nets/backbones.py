@@ -1,9 +1,11 @@
-"""Backbones by name: `tiny`, `resnet9` and every timm model. Each maps images to one vector an image.
+"""Backbones by name: the small ones, ResNets of any width, and every timm model. Each gives one vector an image.
 
 timm takes seconds to import, so it is imported only for its own models.
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +13,14 @@ import torch
 from torch import nn
 
 from selftaught.errors import UserError, require, unknown
+from selftaught.nets import selective
 from selftaught.nets.small import SMALL
 
 OWN = "own"  # the name on record for a user's module
 SMALL_STEM_UP_TO = 64  # pixels
+# A vision transformer for small images: timm's own class, in a size that timm has no name for.
+MINI_VIT, MINI_VIT_BASE = "vit_mini_patch4", "vit_tiny_patch16_224"
+MINI_VIT_SHAPE = {"patch_size": 4, "embed_dim": 128, "depth": 4, "num_heads": 4, "global_pool": "avg", "fc_norm": False}
 
 
 @dataclass(frozen=True)
@@ -29,20 +35,32 @@ class Architecture:
 
 def public_config(name: str) -> dict[str, Any]:
     """timm's record of a backbone's public weights; empty if it has none."""
-    if name in SMALL or name == OWN:
+    if not in_timm(name) or name == MINI_VIT:
         return {}
     import timm
 
     if name.partition(".")[0] not in timm.list_models():
-        raise unknown("backbone", name, [*SMALL, *timm.list_models()])
+        raise unknown("backbone", name, [*SMALL, MINI_VIT, *selective.EXAMPLES, *timm.list_models()])
     if "." in name and name not in (tagged := timm.list_pretrained()):
         raise unknown("backbone", name, tagged)
     config = timm.get_pretrained_cfg(name)
     return config.to_dict() if config and config.has_weights else {}
 
 
+def in_timm(name: str) -> bool:
+    return not (name in SMALL or name == OWN or selective.NAME.fullmatch(name))
+
+
+def timm_name(name: str) -> str:
+    return MINI_VIT_BASE if name == MINI_VIT else name
+
+
 def is_resnet(name: str) -> bool:
-    return _in_family(name, "resnet")
+    return bool(selective.NAME.fullmatch(name)) or _in_family(name, "resnet")
+
+
+def is_plain_vit(name: str) -> bool:
+    return _in_family(name, "vision_transformer")
 
 
 def reads_any_size(name: str) -> bool:
@@ -60,11 +78,13 @@ def build_backbone(architecture: Architecture, public: bool = False) -> nn.Modul
     require(public_config(name) or not public, f"{name} has no public weights. Start it with --weights random.")
     if name in SMALL:
         return SMALL[name](architecture.channels)
+    if not in_timm(name):
+        return selective.resnet(name, architecture.channels, architecture.small_stem)
     import timm
 
     arguments = timm_arguments(architecture)
     try:
-        net: Any = timm.create_model(name, pretrained=public, num_classes=0, **arguments)
+        net: Any = timm.create_model(timm_name(name), pretrained=public, num_classes=0, **arguments)
     except (AssertionError, NotImplementedError) as error:
         raise UserError(f"{name} cannot be built with {arguments}: {error!r}. Change --size or --backbone.") from error
     except Exception as error:  # the hub's client raises errors of many kinds
@@ -85,7 +105,8 @@ def timm_arguments(architecture: Architecture) -> dict[str, Any]:
     import timm
 
     arguments: dict[str, Any] = {"in_chans": architecture.channels}
-    config = timm.get_pretrained_cfg(architecture.name)
+    arguments |= MINI_VIT_SHAPE if architecture.name == MINI_VIT else {}
+    config = timm.get_pretrained_cfg(timm_name(architecture.name))
     if config and config.fixed_input_size:
         arguments["img_size"] = architecture.size
         if reads_any_size(architecture.name):
@@ -93,20 +114,28 @@ def timm_arguments(architecture: Architecture) -> dict[str, Any]:
     return arguments
 
 
-@torch.no_grad()
 def output_width(net: nn.Module, channels: int, side: int) -> int:
     """Found by running the network, which raises if it cannot read such images."""
+    with undisturbed(net):
+        return net(torch.zeros(1, channels, side, side, device=next(net.parameters()).device)).shape[1]
+
+
+@contextmanager
+def undisturbed(net: nn.Module) -> Iterator[None]:
+    """Running the network inside changes nothing in it."""
     modes = {module: module.training for module in net.modules()}
     try:
-        return net.eval()(torch.zeros(1, channels, side, side, device=next(net.parameters()).device)).shape[1]
+        with torch.no_grad():
+            net.eval()
+            yield
     finally:
         for module, training in modes.items():
             module.training = training
 
 
 def _in_family(name: str, *families: str) -> bool:
-    if name in SMALL or name == OWN:
+    if not in_timm(name):
         return False
     import timm
 
-    return timm.models.is_model_in_modules(name, list(families))
+    return timm.models.is_model_in_modules(timm_name(name), list(families))

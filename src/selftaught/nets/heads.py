@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 
@@ -14,6 +15,7 @@ class Layer:
     width: int
     norm: Literal["learned", "plain", "none"] = "learned"
     relu: bool = True
+    smooth: bool = False  # GELU in place of ReLU
 
 
 class Head(nn.ModuleList):
@@ -25,11 +27,19 @@ class Head(nn.ModuleList):
             if layer.norm != "none":
                 block.append(nn.BatchNorm1d(layer.width, affine=layer.norm == "learned"))
             if layer.relu:
-                block.append(nn.ReLU(inplace=True))
+                block.append(nn.GELU() if layer.smooth else nn.ReLU(inplace=True))
             self.append(block)
             self.width = layer.width
 
     def forward(self, x: Tensor) -> Tensor:
+        """From (batch, inputs), or from (views, batch, inputs) with batch norm seeing each view on its own."""
+        if x.ndim == 3:
+            return torch.stack([self(view) for view in x])
         for block in self:
             x = block(x)
         return x
+
+
+def predictor(width: int, hidden: int) -> Head:
+    """From one view's projection to another's."""
+    return Head(width, [Layer(hidden), Layer(width, norm="none", relu=False)])

@@ -3,6 +3,7 @@
 import copy
 import runpy
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -17,7 +18,9 @@ class Pooled(nn.Module):
         self.module = module
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.module(x)
+        return self.pool(self.module(x))
+
+    def pool(self, x: Tensor) -> Tensor:
         return x if x.ndim == 2 else x.mean(1 if x.ndim == 3 else (2, 3))
 
 
@@ -29,11 +32,22 @@ def own_backbone(backbone: str | nn.Module) -> Pooled:
     """From a module, which is copied, or from `FILE.py:FUNCTION`, a function without arguments that returns one."""
     if isinstance(backbone, nn.Module):
         return Pooled(copy.deepcopy(backbone))
-    file, _, name = backbone.rpartition(":")
-    require(Path(file).is_file(), f"The backbone's file {file} does not exist.")
+    make = from_file(backbone)
     try:
-        module = runpy.run_path(file)[name]()
+        module = make()
     except Exception as error:
-        raise UserError(f"Calling {name}() from {file} failed: {error!r}.") from error
-    require(isinstance(module, nn.Module), f"{name}() in {file} must return a torch.nn.Module.")
+        raise UserError(f"Calling {backbone} failed: {error!r}.") from error
+    require(isinstance(module, nn.Module), f"{backbone} must return a torch.nn.Module.")
     return Pooled(module)
+
+
+def from_file(address: str) -> Any:
+    """What `FILE.py:NAME` names."""
+    file, _, name = address.rpartition(":")
+    require(Path(file).is_file(), f"The file {file} does not exist.")
+    try:
+        names = runpy.run_path(file)
+    except Exception as error:
+        raise UserError(f"Running {file} failed: {error!r}.") from error
+    require(name in names, f"{file} does not define {name}.")
+    return names[name]

@@ -10,6 +10,11 @@ LEFT, RIGHT, TOP, BOTTOM = 44, 324, 10, 166  # the plot, within a view of 340 x 
 MEASURES = {
     "loss": ("Loss", "Lower is better."),
     "knn": ("kNN accuracy", "On a sample of the test images."),
+    "accuracy": ("Task accuracy", "How often the method's own question is answered rightly."),
+    "gradient_peak": ("First layers' largest gradient", "A spike often comes before a dip in accuracy."),
+    "critic": ("The critic's loss", "1.39 if it cannot tell made from real; near 0 if it always can."),
+    "stability": ("Cluster agreement", "Normalised mutual information with the epoch before."),
+    "output_rank": ("Rank of the projections", "Near 1, the method has collapsed."),
     "spread": ("Feature spread", "Near 0, all images look alike to the model."),
     "rank": ("Effective rank", "How many directions the features use."),
 }
@@ -43,7 +48,7 @@ def of_training(runs: list[Run]) -> list[Chart]:
         if key == "loss" and series and len(runs) == 1 and (chance := runs[0]["chance"]):
             series.append(Series("chance", -1, [(0, chance, 0), (series[0].points[-1][0], chance, 0)], dashed=True))
         if series:
-            charts.append(_lay_out(title, note, "step", series, percent=key == "knn"))
+            charts.append(_lay_out(title, note, "step", series, percent=key in ("knn", "accuracy")))
     return charts
 
 

@@ -42,5 +42,5 @@ class Dice:
     def normal(self, *shape: int) -> Tensor:
         return math.sqrt(2) * self.uniform(*shape, low=-1).erfinv()
 
-    def chance(self, probability: float) -> Tensor:
+    def chance(self, probability: float | Tensor) -> Tensor:
         return self.uniform() < probability

@@ -1,5 +1,7 @@
 """Operations on each pixel's neighbourhood."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,11 +20,23 @@ def blur(x: Tensor, sigma: Tensor, radius: int) -> Tensor:
 
 def sobel(x: Tensor, chosen: Tensor) -> Tensor:
     """Replace the chosen images by each band's edge strength, where a step from 0 to 1 gives 1."""
-    padded = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    edges = (torch.hypot(*_sobel(x)) / 4).clamp(max=1)
+    return torch.where(chosen[:, None, None, None], edges, x)
 
+
+def gradients(x: Tensor) -> Tensor:
+    """Of the mean band, in as many evenly spread directions as there are bands; for a lone band, their strength."""
+    across, down = _sobel(x.mean(1, keepdim=True))
+    if x.shape[1] == 1:
+        return (across**2 + down**2).sqrt() / 2
+    angles = [math.pi * band / x.shape[1] for band in range(x.shape[1])]
+    return torch.cat([math.cos(angle) * across + math.sin(angle) * down for angle in angles], dim=1) / 2
+
+
+def _sobel(x: Tensor) -> tuple[Tensor, Tensor]:
     def across(p: Tensor) -> Tensor:
         change = p[..., 2:] - p[..., :-2]
         return change[..., :-2, :] + 2 * change[..., 1:-1, :] + change[..., 2:, :]
 
-    edges = (torch.hypot(across(padded), across(padded.mT).mT) / 4).clamp(max=1)
-    return torch.where(chosen[:, None, None, None], edges, x)
+    padded = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    return across(padded), across(padded.mT).mT

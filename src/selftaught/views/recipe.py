@@ -41,6 +41,7 @@ class Views:
     solarise: float = 0.0
     sobel: float = 0.0
     cutout: float = 0.0
+    lopsided: bool = False  # as in BYOL: of each two views, the first takes most of the blur, the second the solarising
 
     def __post_init__(self) -> None:
         within(self, 1, 64, "views")
@@ -74,7 +75,8 @@ class Views:
         for count, area, side in ((self.views, self.area, sides[0]), (self.local_views, self.local_area, sides[1])):
             if count:
                 rolls = dice.repeat(count)
-                made.append(self.distort(self.move(x, aspect.repeat(count), rolls, area, side), rolls))
+                second = (torch.arange(count * len(x), device=x.device) // len(x)) % 2 == 1
+                made.append(self.distort(self.move(x, aspect.repeat(count), rolls, area, side), rolls, second))
         return made
 
     def move(self, x: Tensor, aspect: Tensor, dice: Dice, area: tuple[float, float], side: int) -> Tensor:
@@ -88,17 +90,24 @@ class Views:
             x = geometry.rotate(x, dice.uniform(low=-self.rotation, high=self.rotation))
         return x
 
-    def distort(self, x: Tensor, dice: Dice) -> Tensor:
-        """The half that changes values."""
+    def distort(self, x: Tensor, dice: Dice, second: Tensor | None = None) -> Tensor:
+        """The half that changes values. `second` (N,) marks the second view of each two."""
+
+        def chance(mean: float, in_second: bool) -> Tensor:
+            if second is None or not self.lopsided:
+                return dice.chance(mean)
+            most = min(1.0, 2 * mean)
+            return dice.chance(torch.where(second == in_second, most, 2 * mean - most))
+
         if self.jitter:
             x = self._jitter(x, dice)
         if self.grey:
             x = colour.to_grey(x, dice.chance(self.grey))
         if self.blur:
-            sigma = torch.where(dice.chance(self.blur), dice.uniform(low=0.1, high=2.0), 1e-3)
+            sigma = torch.where(chance(self.blur, False), dice.uniform(low=0.1, high=2.0), 1e-3)
             x = filters.blur(x, sigma, radius=max(1, x.shape[-1] // 20))
         if self.solarise:
-            x = colour.solarise(x, dice.chance(self.solarise))
+            x = colour.solarise(x, chance(self.solarise, True))
         if self.sobel:
             x = filters.sobel(x, dice.chance(self.sobel))
         if self.noise:

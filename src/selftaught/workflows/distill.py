@@ -11,6 +11,7 @@ from selftaught.data.files import Skipped, find_images, sample_rows
 from selftaught.data.labels import read_labels, read_splits
 from selftaught.data.survey import typical_side
 from selftaught.devices import pick_device, seeded
+from selftaught.engine.follower import in_team
 from selftaught.engine.monitors import MONITOR_IMAGES, calibrate, whole_images
 from selftaught.errors import require
 from selftaught.evaluation.probes import regress
@@ -46,6 +47,7 @@ class Distilled:
     recall: dict[str, float] | None = None
 
 
+@in_team
 def distill(
     model: ModelName,
     images: str | Path,
@@ -67,6 +69,7 @@ def distill(
     domain: str | None = None,
     seed: int | None = None,
     device: str | None = None,
+    processes: int | None = None,
     config: str | Path | None = None,
     set: Overrides | None = None,
 ) -> Distilled:
@@ -91,9 +94,7 @@ def distill(
     with open_run(out, "distill") as run:
         run.expect(request.identity() | {"teacher_size": teacher.preprocessing.size})
         run.expect_content("teacher weights", weights_digest(teacher))
-        start = start_from(
-            run, files, request.flags, backbone, Distill.public_start, where, asked.files if asked else None, teacher
-        )
+        start = start_from(run, files, request.flags, backbone, Distill, where, asked.files if asked else None, teacher)
         data = Labelled.of(known, store_like(start.store, known.files), asked) if known else None
         run.expect_content("labels", data.digest() if data else "")
         exam = Exam.of(asked and unseen(asked, teacher, start.model), start.store)

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from selftaught.atomic import replacing
 from selftaught.data.files import Skipped, find_images
+from selftaught.data.sentences import read_text
 from selftaught.data.tables import write_csv
-from selftaught.model import Embeddings
+from selftaught.errors import require
 from selftaught.model.starts import ModelName, open_model
+from selftaught.model.text import is_text, open_text_model
 from selftaught.workflows.outputs import claim, need_extra, starts_with
 from selftaught.workflows.start import report_skipped
+
+KEYS = ("path", "sentence")
 
 
 @dataclass(frozen=True)
@@ -28,51 +33,65 @@ def embed(
     images: str | Path,
     out: str | Path,
     *,
+    layer: int | None = None,
     size: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
 ) -> Embedded:
-    """Write `.npz`, `.parquet` or `.csv`. For vectors in memory, use `load(model).embed(images)`."""
+    """Write `.npz`, `.parquet` or `.csv`. For vectors in memory, use `load(model).embed(images)`.
+
+    A text encoder takes a text file as `images`, and its output has sentences in the place of paths.
+    """
     suffix = Path(out).suffix.lower()
     if suffix == ".parquet":
         need_extra("parquet", "pyarrow")
     path = claim(out, WRITERS, _holds_embeddings)
-    files = find_images(images)
-    found = open_model(model, files, size, backbone, device).embed(files)
-    report_skipped(found.skipped)
-    WRITERS[suffix](path, found)
-    return Embedded(str(path), len(found.files), found.vectors.shape[1], found.skipped)
+    if is_text(model):
+        require((layer, size) == (None, None), "--layer and --size are for models of images.")
+        names = read_text(images).sentences
+        key, vectors, skipped = "sentence", open_text_model(model, device).embed(names), []
+    else:
+        files = find_images(images)
+        net = open_model(model, files, size, backbone, device)
+        if layer is not None:
+            net.cut_at(layer)
+        found = net.embed(files)
+        key, names, vectors, skipped = "path", found.paths, found.vectors, found.skipped
+    report_skipped(skipped)
+    WRITERS[suffix](path, key, names, vectors)
+    return Embedded(str(path), len(names), vectors.shape[1], skipped)
 
 
-def _write_npz(path: Path, found: Embeddings) -> None:
+def _write_npz(path: Path, key: str, names: list[str], vectors: np.ndarray) -> None:
+    arrays: dict[str, Any] = {f"{key}s": np.array(names), "embeddings": vectors}
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, paths=np.array(found.paths), embeddings=found.vectors)
+        np.savez(file, **arrays)
 
 
-def _write_parquet(path: Path, found: Embeddings) -> None:
+def _write_parquet(path: Path, key: str, names: list[str], vectors: np.ndarray) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    vectors = pyarrow.FixedSizeListArray.from_arrays(found.vectors.ravel(), found.vectors.shape[1])
-    paths = [name.decode(errors="backslashreplace") for name in found.files.names]  # Parquet holds only UTF-8
+    lists = pyarrow.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    names = [name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names]  # only UTF-8
     with replacing(path) as partial:
-        pyarrow.parquet.write_table(pyarrow.table({"path": paths, "embedding": vectors}), partial)
+        pyarrow.parquet.write_table(pyarrow.table({key: names, "embedding": lists}), partial)
 
 
-def _write_csv(path: Path, found: Embeddings) -> None:
-    header = ["path", *(f"embedding_{number}" for number in range(found.vectors.shape[1]))]
-    write_csv(path, header, ((name, *vector) for name, vector in zip(found.files, found.vectors, strict=True)))
+def _write_csv(path: Path, key: str, names: list[str], vectors: np.ndarray) -> None:
+    header = [key, *(f"embedding_{number}" for number in range(vectors.shape[1]))]
+    write_csv(path, header, ((name, *vector) for name, vector in zip(names, vectors, strict=True)))
 
 
 def _holds_embeddings(path: Path) -> bool:
     if path.suffix.lower() == ".npz":
         with np.load(path) as arrays:
-            return arrays.files == ["paths", "embeddings"]
+            return arrays.files in [[f"{key}s", "embeddings"] for key in KEYS]
     if path.suffix.lower() == ".parquet":
         import pyarrow.parquet
 
-        return pyarrow.parquet.read_schema(path).names == ["path", "embedding"]
-    return starts_with("path,embedding_0")(path)
+        return pyarrow.parquet.read_schema(path).names in [[key, "embedding"] for key in KEYS]
+    return any(starts_with(f"{key},embedding_0")(path) for key in KEYS)
 
 
 WRITERS = {".npz": _write_npz, ".parquet": _write_parquet, ".csv": _write_csv}

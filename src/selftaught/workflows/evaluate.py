@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from selftaught.console import say
 from selftaught.data.files import Skipped, sample_rows
-from selftaught.data.labels import Labels, read_splits
-from selftaught.errors import require
+from selftaught.data.labels import Labels, NoClassInCommon, read_labels, read_splits
+from selftaught.errors import UserError, require
 from selftaught.evaluation import (
     FewLabels,
     accuracy,
@@ -20,11 +22,15 @@ from selftaught.evaluation import (
     knn_predict,
     spread,
 )
-from selftaught.evaluation.duplicates import fingerprint, has_copy
-from selftaught.evaluation.knn import neighbours_for
+from selftaught.evaluation.duplicates import copies, fingerprint, has_copy, join
+from selftaught.evaluation.knn import neighbours_for, recall_at
 from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, is_saved, open_model
+from selftaught.model.text import is_text
+from selftaught.nets.backbones import undisturbed
+from selftaught.nets.stages import pooled
+from selftaught.workflows.evaluate_text import TextEvaluation, evaluate_text
 from selftaught.workflows.exam import unseen
 from selftaught.workflows.start import keep_out, report_skipped
 
@@ -33,79 +39,119 @@ from selftaught.workflows.start import keep_out, report_skipped
 class Evaluation:
     model: str
     size: int
-    knn: float
-    k: int
-    linear: float
-    few_labels: list[FewLabels]
+    recall_at: dict[str, float]  # retrieval among the test images, by k
     spread: float
     rank: float
-    train_images: int
     test_images: int
     skipped: list[Skipped]
+    knn: float | None = None  # this and the next four need training labels
+    k: int | None = None
+    linear: float | None = None
+    few_labels: list[FewLabels] = field(default_factory=list)
+    train_images: int = 0
+    layer: int | None = None  # None is the backbone's output
+    layers: list["Evaluation"] = field(default_factory=list)
     against: list["Evaluation"] = field(default_factory=list)
 
 
 def evaluate(
     model: ModelName,
-    train: str | Path,
-    test: str | Path,
+    train: str | Path | None = None,
+    test: str | Path | None = None,
     *,
     against: Sequence[ModelName] | None = None,
+    layer: int | str | None = None,
     size: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
-) -> Evaluation:
-    """kNN, linear and few-label accuracy on `test`, learned from `train` alone.
+) -> Evaluation | TextEvaluation:
+    """kNN, linear and few-label accuracy on `test`, learned from `train` alone; and retrieval within `test`.
 
     `public:` and `random:` models in `against` run at the first model's size, unless `size` is given.
+    `layer` is a stage's number, or "all", which fills `layers`. A text encoder takes scored pairs as `test`.
     """
-    known, asked = read_splits(train, test)
-    assert asked
     others = [against] if isinstance(against, str | Path) else list(against or ())
+    if test is None:
+        raise UserError("Give the labels to score with --test, and those to learn from with --train.")
+    if is_text(model):
+        require((train, layer, size) == (None, None, None), "A text encoder takes only --test: a CSV of scored pairs.")
+        return evaluate_text([model, *others], test, device)
+    require(
+        layer in (None, "all") or str(layer).isdecimal(), f"--layer takes a stage's number, or all, but got {layer!r}."
+    )
+    known, asked = _splits(train, test)
+    files = (known or asked).files
     require(
         size is None or not all(map(is_saved, [model, *others])),
         "--size is for public: and random: models. A run keeps the size that it was trained at.",
     )
-    first = open_model(model, known.files, None if is_saved(model) else size, backbone, device)
+    first = open_model(model, files, None if is_saved(model) else size, backbone, device)
     size = size or first.preprocessing.size
-    rest = [open_model(other, known.files, None if is_saved(other) else size, backbone, device) for other in others]
+    rest = [open_model(other, files, None if is_saved(other) else size, backbone, device) for other in others]
     asked = unseen(asked, first, *rest)
-    scores = [_score(name, net, known, asked) for name, net in zip([model, *others], [first, *rest], strict=True)]
+    scores = [
+        _score(name, net, known, asked, layer) for name, net in zip([model, *others], [first, *rest], strict=True)
+    ]
     report_skipped(scores[0].skipped)
     return replace(scores[0], against=scores[1:])
 
 
-def _score(name: ModelName, model: Model, train: Labels, test: Labels) -> Evaluation:
-    title = model.architecture.name if isinstance(name, Model) else str(name)
-    say(f"Embedding {len(train) + len(test):,} images with {title} at {model.preprocessing.size} px.")
-    (train, x, prints), (test, test_x, test_prints) = _read(model, train), _read(model, test)
-    kept = ~keep_out(has_copy(prints, test_prints), "labelled")
-    train, x = train.take(kept), x[kept]
-    y, test_y = torch.from_numpy(train.targets), torch.from_numpy(test.targets)
-    sample = x[sample_rows(len(x), 4096)]
-    return Evaluation(
-        model=title,
-        size=model.preprocessing.size,
-        knn=accuracy(knn_predict(x, y, test_x), test_y),
-        k=neighbours_for(y),
-        linear=accuracy(fit_logistic(x, y, len(train.classes), group_units(train.groups))(test_x).argmax(1), test_y),
-        few_labels=few_label_curve(x, y, test_x, test_y),
-        spread=spread(sample),
-        rank=effective_rank(sample),
-        train_images=len(x),
-        test_images=len(test_x),
-        skipped=train.files.skipped + test.files.skipped,
-    )
+def _splits(train: str | Path | None, test: str | Path) -> tuple[Labels | None, Labels]:
+    if train is not None:
+        try:
+            known, asked = read_splits(train, test)
+            assert asked
+            return known, asked
+        except NoClassInCommon:
+            say("No test class is among the training classes, so only retrieval is scored.")
+    return None, read_labels(test)
 
 
-def _read(model: Model, labels: Labels) -> tuple[Labels, Tensor, Tensor]:
-    """The labels that can be read, with their images' features and fingerprints from one pass."""
+def _score(name: ModelName, model: Model, train: Labels | None, test: Labels, layer: int | str | None) -> Evaluation:
+    title, size = model.architecture.name if isinstance(name, Model) else str(name), model.preprocessing.size
+    if layer not in (None, "all"):
+        model.cut_at(int(layer))
+    say(f"Embedding {len(train or ()) + len(test):,} images with {title} at {size} px.")
+    test, test_xs, test_prints = _read(model, test, layer == "all")
+    test_y, units = torch.from_numpy(test.targets), join(group_units(test.groups), copies(test_prints, test_prints))
+    xs, skipped, kept = test_xs, test.files.skipped, np.ones(len(test), bool)
+    if train:
+        train, xs, prints = _read(model, train, layer == "all")
+        kept = ~keep_out(has_copy(prints, test_prints), "labelled")
+        train, skipped = train.take(kept), train.files.skipped + skipped
+
+    def scored(x: Tensor, test_x: Tensor, stage: int | None) -> Evaluation:
+        sample, recall = x[sample_rows(len(x), 4096)], recall_at(test_x, test_y, torch.from_numpy(units))
+        probes = _probes(x, train, test_x, test_y) if train else {}
+        return Evaluation(
+            title, size, recall, spread(sample), effective_rank(sample), len(test_x), [], layer=stage, **probes
+        )
+
+    output, *stages = (scored(x[kept], test_xs[n].contiguous(), n or model.layer) for n, x in enumerate(xs))
+    return replace(output, skipped=skipped, layers=stages)
+
+
+def _probes(x: Tensor, train: Labels, test_x: Tensor, test_y: Tensor) -> dict[str, Any]:
+    y = torch.from_numpy(train.targets)
+    return {
+        "knn": accuracy(knn_predict(x, y, test_x), test_y),
+        "k": neighbours_for(y),
+        "linear": accuracy(fit_logistic(x, y, len(train.classes), group_units(train.groups))(test_x).argmax(1), test_y),
+        "few_labels": few_label_curve(x, y, test_x, test_y),
+        "train_images": len(x),
+    }
+
+
+def _read(model: Model, labels: Labels, every_stage: bool) -> tuple[Labels, list[Tensor], Tensor]:
+    """The labels that can be read, with their images' features (then each stage's) and fingerprints, from one pass."""
+
+    def parts(x: Tensor) -> list[Tensor]:
+        stages = [pooled(features) for features in model.maps(x)] if every_stage else []
+        return [part.cpu() for part in (model(x), *stages, fingerprint(x).flatten(1))]
+
     channels, size = model.architecture.channels, model.preprocessing.size
-    extra = fingerprint(torch.zeros(1, channels, size, size)).numel()
-
-    def both(x: Tensor) -> Tensor:
-        return torch.cat([model(x).cpu(), fingerprint(x).flatten(1)], dim=1)
-
-    found = model.apply_to(labels.files, both, model.width + extra).require_some()
-    features, prints = torch.from_numpy(found.vectors).split([model.width, extra], dim=1)
-    return labels.only(found.files), features.contiguous(), prints.unflatten(1, (channels, -1))
+    with undisturbed(model):
+        widths = [part.shape[1] for part in parts(torch.zeros(1, channels, size, size, device=model.device))]
+    found = model.apply_to(labels.files, lambda x: torch.cat(parts(x), dim=1), sum(widths)).require_some()
+    *features, prints = torch.from_numpy(found.vectors).split(widths, dim=1)
+    return labels.only(found.files), features, prints.unflatten(1, (channels, -1))

@@ -1,14 +1,11 @@
 """Gathering what a run's report shows, as plain data. `report.json` keeps it, so pages need no images or model."""
 
-import base64
-import io
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from selftaught.atomic import write_json
@@ -20,9 +17,11 @@ from selftaught.engine.monitors import whole_images
 from selftaught.evaluation import FewLabels
 from selftaught.evaluation.knn import nearest
 from selftaught.evaluation.probes import principal_axes
+from selftaught.method import Trainable
 from selftaught.model import Model
 from selftaught.page import FORMAT, write_page
-from selftaught.views import Dice, unit_range
+from selftaught.page.thumbnails import thumbnail
+from selftaught.views import Dice
 from selftaught.workflows.exam import Marked
 from selftaught.workflows.runs import Run
 from selftaught.workflows.stage import Stage
@@ -39,8 +38,24 @@ def publish(run: Run, command: str, verdict: str, *sections: Section) -> None:
     write_page(run.folder / "report.html", [record | {"name": run.folder.resolve().name}])
 
 
+def of_outcome(method: Trainable, outcome: Outcome, facts: dict[str, str], device: torch.device) -> Section:
+    stride, items = 1 + len(outcome.history) // 300, "rows" if method.reads == "text" else "images"
+    return {
+        "facts": {
+            "method": method.name,
+            **facts,
+            "training": f"{outcome.steps:,} steps of {method.settings.batch_size} ({outcome.epochs:.3g} epochs)",
+            "speed": f"{outcome.images_per_second:,.0f} {items}/s on {device.type}",
+        },
+        "warnings": outcome.warnings,
+        "history": [row for number, row in enumerate(outcome.history) if number % stride == 0 or "spread" in row],
+        "chance": method.chance(),
+        "task": outcome.pictures,
+    }
+
+
 def of_training(stage: Stage, outcome: Outcome, before: Model, after: Model, labels: Labels | None = None) -> Section:
-    source, settings, size = stage.images, stage.method.settings, after.preprocessing.size
+    source, size = stage.images, after.preprocessing.size
     items = sample_rows(len(source), MAPPED)
     was, now = (net.features(whole_images(source, items, size)).nan_to_num(0, 0, 0) for net in (before, after))
     points = [
@@ -48,22 +63,16 @@ def of_training(stage: Stage, outcome: Outcome, before: Model, after: Model, lab
         | {"x": x, "y": y, "label": labels.classes[labels.targets[item]] if labels else None}
         for item, (x, y) in zip(items, _layout(now).tolist(), strict=True)
     ]
-    stride = 1 + len(outcome.history) // 300
-    return of_skipped(source.store.files.skipped) | {
-        "facts": {
-            "method": stage.method.name,
-            "backbone": after.architecture.name,
-            "images": f"{len(source):,} at {size} px",
-            "training": f"{outcome.steps:,} steps of {settings.batch_size} ({outcome.epochs:.3g} epochs)",
-            "speed": f"{outcome.images_per_second:,.0f} images/s on {after.device.type}",
-        },
-        "warnings": outcome.warnings,
-        "history": [row for number, row in enumerate(outcome.history) if number % stride == 0 or "spread" in row],
-        "chance": stage.method.chance(),
-        "views": _views(stage, items[:EXAMPLES]),
-        "points": points,
-        "neighbours": {"before": _neighbours(was), "after": _neighbours(now)},
-    }
+    facts = {"backbone": after.architecture.name, "images": f"{len(source):,} at {size} px"}
+    return (
+        of_skipped(source.store.files.skipped)
+        | of_outcome(stage.method, outcome, facts, after.device)
+        | {
+            "views": _views(stage, items[:EXAMPLES]),
+            "points": points,
+            "neighbours": {"before": _neighbours(was), "after": _neighbours(now)},
+        }
+    )
 
 
 def of_marks(marked: Marked | None, what: str) -> Section:
@@ -104,11 +113,13 @@ def of_skipped(skipped: list[Skipped]) -> Section:
 @torch.no_grad()
 def _views(stage: Stage, items: np.ndarray) -> list[list[str]]:
     """For each image: itself, then four of its views."""
+    if stage.method.task:  # it draws pictures of its own
+        return []
     batch, rows = stage.images.batch(items), []
     for draw in range(4):
         made = stage.method.views(batch, Dice(torch.arange(len(items), device=stage.images.device) + 1000 * draw))
-        rows.append([_thumbnail(view) for view in made[0][: len(items)]])
-    originals = map(_thumbnail, batch["images"], batch["aspect"].tolist())
+        rows.append([thumbnail(view) for view in made[0][: len(items)]])
+    originals = map(thumbnail, batch["images"], batch["aspect"].tolist())
     return [list(row) for row in zip(originals, *rows, strict=True)]
 
 
@@ -130,14 +141,5 @@ def _layout(features: Tensor) -> np.ndarray:
 
 
 def _picture(store: Store, row: int) -> Section:
-    image = _thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]))
+    image = thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]))
     return {"path": store.files.name(row), "image": image}
-
-
-def _thumbnail(image: Tensor, aspect: float = 1.0, side: int = 80) -> str:
-    """A JPEG in base64. Of more than three bands, it shows the first three."""
-    bands = unit_range(image[:3] if len(image) >= 3 else image[:1].expand(3, -1, -1))
-    picture = Image.fromarray((255 * bands.clamp(0, 1)).round().byte().permute(1, 2, 0).cpu().numpy())
-    shape = max(1, round(side * min(1, aspect))), max(1, round(side / max(1, aspect)))
-    picture.resize(shape, Image.Resampling.BICUBIC).save(file := io.BytesIO(), "JPEG", quality=80)
-    return base64.b64encode(file.getvalue()).decode()

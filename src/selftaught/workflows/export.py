@@ -1,17 +1,22 @@
 """Hand a model over to another library."""
 
 import json
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
+from selftaught.atomic import replacing
 from selftaught.errors import require, unknown
 from selftaught.exporters import onnx, pytorch
 from selftaught.model.starts import ModelName, open_model
-from selftaught.workflows.outputs import claim, need_extra, starts_with
+from selftaught.model.text import is_text, open_text_model
+from selftaught.workflows.outputs import claim, need_extra, remember, starts_with, unedited
 
-FORMATS = ("timm", "torchvision", "onnx")
+FORMATS = ("timm", "torchvision", "onnx", "transformers")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ def export(
     out: str | Path,
     *,
     format: str | None = None,
+    layer: int | None = None,
     size: int | None = None,
     backbone: str | nn.Module | None = None,
 ) -> Exported:
@@ -34,11 +40,17 @@ def export(
     """
     target = Path(out).expanduser()
     is_onnx = target.suffix.lower() == ".onnx"
-    format = format or ("onnx" if is_onnx else "timm")
+    format = format or ("onnx" if is_onnx else "transformers" if is_text(model) else "timm")
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     require(format == "onnx" or not is_onnx, f"{target} is named as an ONNX file, but --format is {format}.")
+    require((format == "transformers") == is_text(model), "Text encoders, and only they, export as transformers.")
+    if format == "transformers":
+        require((layer, size) == (None, None), "--layer and --size are for models of images.")
+        return _export_text(model, target)
     net = open_model(model, None, size, backbone, "cpu")
+    if layer is not None:
+        net.cut_at(layer)
     if format == "onnx":
         need_extra("onnx", "onnx", "onnxruntime", "onnxscript")
         path = claim(target if target.suffix else target / "model.onnx", [".onnx"], onnx.is_ours)
@@ -53,3 +65,15 @@ def export(
     claim(script, [".py"], starts_with(pytorch.FIRST_LINE))
     pytorch.write(net, format, weights, config, script)
     return Exported(format, [str(weights), str(config), str(script)])
+
+
+def _export_text(model: Any, folder: Path) -> Exported:
+    with tempfile.TemporaryDirectory() as scratch:
+        open_text_model(model, "cpu").write(Path(scratch))
+        made = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
+        targets = [claim(folder / path.relative_to(scratch), [path.suffix], unedited) for path in made]
+        for path, target in zip(made, targets, strict=True):
+            with replacing(target) as partial:
+                shutil.copyfile(path, partial)
+            remember(target)
+    return Exported("transformers", [str(target) for target in targets])

@@ -10,6 +10,7 @@ from selftaught.data.files import Skipped
 from selftaught.data.labels import read_splits
 from selftaught.data.store import open_store
 from selftaught.data.survey import typical_side
+from selftaught.engine.follower import in_team
 from selftaught.engine.monitors import calibrate
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import Finetune
@@ -42,6 +43,7 @@ class Finetuned:
     recall: dict[str, float] | None = None
 
 
+@in_team
 def finetune(
     model: ModelName,
     train: str | Path,
@@ -59,6 +61,7 @@ def finetune(
     seed: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
+    processes: int | None = None,
     config: str | Path | None = None,
     set: Overrides | None = None,
 ) -> Finetuned:
@@ -74,8 +77,10 @@ def finetune(
     start = open_model(model, known.files, request.flags.size, backbone, device, request.flags.seed)
     asked = asked and unseen(asked, start)
     start.domain = request.flags.domain or start.domain
-    # Only pretraining leaves a projection head.
-    origin: Origin = "random" if str(model).startswith("random:") else "adapted" if len(start.head) else "trained"
+    adapted = len(start.head) or (
+        start.pretrained_by and not start.classes
+    )  # only pretraining leaves a projection head
+    origin: Origin = "random" if str(model).startswith("random:") else "adapted" if adapted else "trained"
 
     with open_run(out, "finetune") as run:
         run.expect(request.identity())

@@ -9,11 +9,12 @@ import torch
 from torch import nn
 
 from selftaught.console import duration, say, warn
-from selftaught.data.files import Skipped, find_images
+from selftaught.data.files import Skipped
 from selftaught.data.labels import read_splits
 from selftaught.devices import pick_device
 from selftaught.engine import Budget, Outcome
-from selftaught.errors import require, unknown
+from selftaught.engine.follower import in_team
+from selftaught.errors import UserError, require, unknown
 from selftaught.method import Distill, Finetune, Method
 from selftaught.model import Model, save
 from selftaught.model.starts import native_size, stock_model
@@ -26,6 +27,7 @@ from selftaught.workflows.pretrain import find_method, pretraining, starting_mod
 from selftaught.workflows.ranking import Candidate, Ranking
 from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import open_run
+from selftaught.workflows.sources import unlabelled_files
 from selftaught.workflows.stage import OUTCOME, Stage
 from selftaught.workflows.start import start_from, store_like
 
@@ -52,6 +54,7 @@ class Fitted:
     warnings: list[str]
 
 
+@in_team
 def fit(
     images: str | Path,
     train: str | Path,
@@ -71,6 +74,7 @@ def fit(
     domain: str | None = None,
     seed: int | None = None,
     device: str | None = None,
+    processes: int | None = None,
     config: str | Path | None = None,
     set: Overrides | None = None,
 ) -> Fitted:
@@ -82,16 +86,17 @@ def fit(
     arguments = dict(locals())
     request = Request.read(arguments)
     kind = find_method(method or request.flags.method)
+    if not issubclass(kind, Method):
+        raise UserError(f"{kind.name} learns from text, and fit is for images. Use pretrain.")
     _check_settings(request, kind)
     known, asked = read_splits(train, test)
-    known, files, where = chosen_labels(known, request.flags), find_images(images), pick_device(device)
+    known, where = chosen_labels(known, request.flags), pick_device(device)
 
     with open_run(out, "fit") as run:
         # Labels may change: that redoes only the stages that use them.
         run.expect(request.identity() | {"method": kind.name, "labels_per_class": None, "label_fraction": None})
-        start = start_from(
-            run, files, request.flags, backbone, kind.public_start, where, asked.files if asked else None
-        )
+        files = unlabelled_files(run, images, kind)
+        start = start_from(run, files, request.flags, backbone, kind, where, asked.files if asked else None)
         require(
             not start.model.labelled,
             f"{start.weights} has learned from labels, which could then not score it. "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from selftaught.method import METHODS, Job
+from selftaught.method import METHODS, Job, Method
 from selftaught.settings import flatten
 
 
@@ -22,4 +22,5 @@ class Methods:
 
 def methods() -> Methods:
     job = Job(images=50_000, size=224, backbone="resnet18", start="random", room=2**24)
-    return Methods([MethodInfo(m.name, m.summary, m.paper, flatten(m.defaults(job))) for m in METHODS.values()])
+    defaults = {m: m.defaults(job) if issubclass(m, Method) else m.defaults(None, job.images) for m in METHODS.values()}
+    return Methods([MethodInfo(m.name, m.summary, m.paper, flatten(settings)) for m, settings in defaults.items()])

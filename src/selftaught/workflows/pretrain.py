@@ -1,7 +1,7 @@
 """Learn from unlabelled images."""
 
 import copy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,40 +9,31 @@ import torch
 from torch import Tensor, nn
 
 from selftaught.data.batches import Images
-from selftaught.data.files import Skipped, find_images
+from selftaught.data.clips import find_frames
+from selftaught.data.files import sample_rows
 from selftaught.data.labels import Labels, read_splits
 from selftaught.devices import pick_device, seeded
+from selftaught.engine.follower import in_team
 from selftaught.engine.monitors import Row, calibrate, whole_images
 from selftaught.errors import require, unknown
 from selftaught.evaluation import accuracy, few_label_curve, knn_predict
 from selftaught.evaluation.splits import draw_per_class
-from selftaught.method import METHODS, Method
+from selftaught.method import METHODS, Method, TextMethod
 from selftaught.model import Model
+from selftaught.nets.own import from_file
 from selftaught.settings import Overrides
-from selftaught.workflows import evidence, verdicts
+from selftaught.workflows import evidence
 from selftaught.workflows.labelled import Labelled
+from selftaught.workflows.pretrain_text import pretrain_text
+from selftaught.workflows.pretrained import Pretrained
 from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import Run, open_run
+from selftaught.workflows.sources import source_for, unlabelled_files, unseen_images
 from selftaught.workflows.stage import Stage
 from selftaught.workflows.start import Start, start_from, store_like
 
 
-@dataclass(frozen=True)
-class Pretrained:
-    out: str
-    images: int
-    skipped: list[Skipped]
-    method: str
-    backbone: str
-    size: int
-    steps: int
-    epochs: float
-    images_per_second: float
-    before: Row  # the monitors' figures for the starting weights
-    after: Row
-    warnings: list[str]
-
-
+@in_team
 def pretrain(
     images: str | Path,
     out: str | Path,
@@ -58,6 +49,7 @@ def pretrain(
     domain: str | None = None,
     seed: int | None = None,
     device: str | None = None,
+    processes: int | None = None,
     train: str | Path | None = None,
     test: str | Path | None = None,
     config: str | Path | None = None,
@@ -66,42 +58,35 @@ def pretrain(
     """Train an encoder on the images below a folder, and save it in `out`. The same call again resumes the run.
 
     With `train` and `test` labels, kNN accuracy is shown along the way. It never steers training.
+    A method with a task of its own, such as `mae`, is scored on that too; for this, `test` needs no labels.
     """
     arguments = dict(locals())
     request = Request.read(arguments)
     kind = find_method(method or request.flags.method)
+    if issubclass(kind, TextMethod):
+        return pretrain_text(kind, request, arguments)
     request.check(kind)
-    require((train is None) == (test is None), "kNN during training needs both --train and --test.")
+    require(bool(train) == bool(test) or (test and kind.task), "kNN during training needs both --train and --test.")
     known, asked = read_splits(train, test) if train else (None, None)
-    files, where = find_images(images), pick_device(device)
+    where = pick_device(device)
+    others = asked.files if asked else find_frames(test, kind.reads) if test else None
 
     with open_run(out, "pretrain") as run:
         run.expect(request.identity() | {"method": kind.name})
-        start = start_from(run, files, request.flags, backbone, kind.public_start, where)
+        start = start_from(run, unlabelled_files(run, images, kind), request.flags, backbone, kind, where)
         if run.finished():
             return replace(run.result(Pretrained), out=str(run.folder), skipped=start.store.files.skipped)
         before, stage = starting_model(start), pretraining(run, kind, start, request)
         quiz = Quiz(start, known, asked) if known and asked else None
-        outcome = stage.run(run.folder, request.budget, score=quiz.knn if quiz else None)
-        done = Pretrained(
-            out=str(run.folder),
-            images=len(start.store),
-            skipped=start.store.files.skipped,
-            method=kind.name,
-            backbone=start.model.architecture.name,
-            size=start.model.preprocessing.size,
-            steps=outcome.steps,
-            epochs=outcome.epochs,
-            images_per_second=outcome.images_per_second,
-            before=outcome.history[0],
-            after=outcome.history[-1],
-            warnings=outcome.warnings,
-        )
+        fresh = source_for(stage.method, unseen_images(start, others, kind)) if others and kind.task else None
+        outcome = stage.run(run.folder, request.budget, score=quiz.knn if quiz else None, held_out=fresh)
+        name, side = start.model.architecture.name, start.model.preprocessing.size
+        done = Pretrained.of(outcome, run.folder, len(start.store), start.store.files.skipped, kind, name, side)
         compared = {"before": before, "after": start.model}
         evidence.publish(
             run,
             command_line("pretrain", arguments),
-            verdicts.on_pretraining(done.before, done.after, done.warnings),
+            done.verdict,
             evidence.of_training(stage, outcome, before, start.model),
             evidence.of_curves(
                 {name: few_label_curve(*quiz.features(net)) for name, net in compared.items()} if quiz else {}
@@ -111,9 +96,13 @@ def pretrain(
         return done
 
 
-def find_method(method: str | type[Method] | None) -> type[Method]:
+def find_method(method: str | type[Method] | None) -> type[Method] | type[TextMethod]:
     if isinstance(method, type):
         return method
+    if method and ".py:" in method:
+        own = from_file(method)
+        require(isinstance(own, type) and issubclass(own, Method), f"{method} is not a selftaught.method.Method.")
+        return own
     if method is not None and method not in METHODS:
         raise unknown("method", method, METHODS)
     return METHODS[method or "multiview"]
@@ -133,7 +122,9 @@ def pretraining(run: Run, kind: type[Method], start: Start, request: Request) ->
     config = request.configure(kind, model, len(start.rows), start.origin, model.device, run)
     with seeded(flags.seed):
         method = kind(model, config.settings)
-    stage = Stage("Pretraining", method, Images(start.store, model.device, start.rows), config.runtime, flags.seed)
+    images, model.pretrained_by = Images(start.store, model.device, start.rows), kind.name
+    method.vet(torch.cat(list(whole_images(images, sample_rows(len(images), 256), 32))))
+    stage = Stage("Pretraining", method, source_for(method, images), config.runtime, flags.seed)
     stage.announce(f"{start.weights} weights")
     run.begin()
     return stage

@@ -6,16 +6,17 @@ import shlex
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import nn
 
 from selftaught.devices import room
-from selftaught.engine import Budget, Runtime
+from selftaught.engine import Budget, Runtime, team
 from selftaught.errors import require
 from selftaught.method import Job, Method, Settings
 from selftaught.method.base import Origin
+from selftaught.method.text import TextSettings
 from selftaught.model import Model
 from selftaught.model.starts import check_size
 from selftaught.nets.backbones import OWN
@@ -23,6 +24,7 @@ from selftaught.settings import convert, flatten, override, read_overrides, with
 from selftaught.workflows.runs import Run
 
 BUDGETS = ("epochs", "steps", "minutes")
+S = TypeVar("S", Settings, TextSettings)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Flags:
 
     def __post_init__(self) -> None:
         within(self, 0, 2**32, "seed")
-        within(self, 2, math.inf, *["batch_size"] * (self.batch_size is not None))
+        within(self, 2, math.inf, "batch_size")
         check_size(self.size)
         per_class, fraction = self.labels_per_class, self.label_fraction
         require(per_class is None or fraction is None, "Give only one of --labels-per-class and --label-fraction.")
@@ -51,8 +53,8 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Config:
-    settings: Settings
+class Config(Generic[S]):
+    settings: S
     runtime: Runtime
 
 
@@ -92,11 +94,11 @@ class Request:
 
     def configure(
         self, method: type[Method], model: Model, images: int, start: Origin, device: torch.device, run: Run | None
-    ) -> Config:
+    ) -> Config[Settings]:
         """The method's defaults for this job, suited to the domain, under the user's settings. `run` keeps them."""
-        size, name = model.preprocessing.size, model.architecture.name
-        job = Job(images, size, name, start, room(device), self.flags.batch_size)
-        config = self._config(method, job, model.domain, model.architecture.channels)
+        size, name, channels = model.preprocessing.size, model.architecture.name, model.architecture.channels
+        job = Job(images, size, name, start, room(device), self.flags.batch_size, model.width, channels, team.size())
+        config = self._config(method, job, model.domain, channels)
         return override(config, run.choose("settings", lambda: flatten(config.settings))) if run else config
 
     def part(self, prefix: str) -> "Request":
@@ -108,11 +110,13 @@ class Request:
         batch_size = convert("batch_size", own.pop("batch_size", None), int | None) if prefix else self.flags.batch_size
         return Request(replace(self.flags, batch_size=batch_size), shared | own, self.budget)
 
-    def _config(self, method: type[Method], job: Job, domain: str, channels: int) -> Config:
+    def _config(self, method: type[Method], job: Job, domain: str, channels: int) -> Config[Settings]:
         settings = method.defaults(job)
-        augment = settings.augment.suited_to(domain, channels)
+        return self.apply(replace(settings, augment=settings.augment.suited_to(domain, channels)))
+
+    def apply(self, settings: S) -> Config[S]:
         optim = settings.optim.switched_to(str(self.overrides.get("optimizer")).lower())
-        return override(Config(replace(settings, augment=augment, optim=optim), Runtime()), self.overrides)
+        return override(Config(replace(settings, optim=optim), Runtime()), self.overrides)
 
 
 def command_line(name: str, arguments: dict[str, Any]) -> str:

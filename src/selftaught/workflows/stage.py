@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from selftaught.atomic import write_json
 from selftaught.console import say
 from selftaught.data.batches import Images, Mixed
-from selftaught.engine import Budget, Outcome, Runtime, train
-from selftaught.engine.monitors import Monitor, Row, calibrate
+from selftaught.engine import Budget, Outcome, Runtime, team, train
+from selftaught.engine.monitors import Monitor, Row, calibrate, check_up, examine
 from selftaught.engine.records import CHECKPOINT
 from selftaught.method import Method
 from selftaught.model import Model, save
 from selftaught.model.folder import read_weights
+from selftaught.model.painters import save_painter
+from selftaught.page.thumbnails import thumbnail
 from selftaught.views import DOMAINS
 
 OUTCOME = "outcome.json"
+EXAMINED = 1024  # images that a method's own task is scored on, at most
 
 
 @dataclass(frozen=True)
@@ -33,26 +36,42 @@ class Stage:
 
     def announce(self, origin: str) -> None:
         model, settings = self.method.model, self.method.settings
+        crew = f", in {team.size()} processes" * (team.size() > 1)
+        local = f" and {settings.augment.local_views} x {self.method.sides[1]} px" * (settings.augment.local_views > 0)
+        own = {k: v for k, v in vars(settings).items() if k not in ("augment", "optim", "batch_size") and v is not None}
         say(
-            f"Plan: {self.method.name} on {model.architecture.name} from {origin}, on {self.images.device}.\n"
+            f"Plan: {self.method.name} on {model.architecture.name} from {origin}, on {self.images.device}{crew}.\n"
             f"  {len(self.source):,} {model.architecture.channels}-channel images at {model.preprocessing.size} px; "
-            f"views {settings.augment.views} x {self.method.sides[0]} px; batch {settings.batch_size}; "
+            f"views {settings.augment.views} x {self.method.sides[0]} px{local}; batch {settings.batch_size}; "
             f"{settings.optim.optimizer}\n"
+            f"  {' '.join(f'{key}={value}'.lower() for key, value in own.items()) or 'no settings of its own'}\n"
             f"  domain {model.domain}: {DOMAINS[model.domain]}"
         )
 
     def run(
-        self, folder: Path, budget: Budget, watch: bool = True, score: Callable[[Model], Row] | None = None
+        self,
+        folder: Path,
+        budget: Budget,
+        watch: bool = True,
+        score: Callable[[Model], Row] | None = None,
+        held_out: Images | None = None,
     ) -> Outcome:
         """Train `method.model` in place and save it; or resume; or, if that is done, load it."""
         model = self.method.model.place(self.images.device)
         if (folder / OUTCOME).exists():
             read_weights(model, folder / "model.safetensors")
             return Outcome(**json.loads((folder / OUTCOME).read_text()))
-        monitor = Monitor(model, self.images, score) if watch else None
+        monitor = Monitor(lambda: check_up(model, self.images, score)) if watch else None
         outcome = train(
             self.method, self.source, folder, budget, model.device, self.seed, self.runtime, monitor, self.title
         )
+        if self.method.task:
+            count = min(EXAMINED, max(64, outcome.steps * self.method.settings.batch_size // 20))
+            task, pictures = examine(self.method, held_out or self.images, count)
+            shown = {name: [thumbnail(image) for image in images[:6]] for name, images in pictures.items()}
+            outcome = replace(outcome, task=task | {"held_out": int(held_out is not None)}, pictures=shown)
+        if self.method.painter:
+            save_painter(self.method.painter, folder)
         if self.method.needs_calibration():
             calibrate(model, self.images)
         save(model, folder)

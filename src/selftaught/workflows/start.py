@@ -15,9 +15,9 @@ from selftaught.data.store import Store, open_store
 from selftaught.data.survey import typical_side
 from selftaught.errors import require, unknown
 from selftaught.evaluation.duplicates import fingerprints, has_copy
-from selftaught.method.base import Origin
-from selftaught.model import Model, load
-from selftaught.model.folder import read_weights
+from selftaught.method.base import Method, Origin
+from selftaught.model import Model
+from selftaught.model.folder import load_images_model, read_weights
 from selftaught.model.starts import backbone_name, new_model, working_size
 from selftaught.nets.backbones import OWN, public_config
 from selftaught.workflows.request import Flags
@@ -43,7 +43,7 @@ def start_from(
     files: Files,
     flags: Flags,
     backbone: str | nn.Module | None,
-    prefer_public: bool,
+    method: type[Method],
     device: torch.device,
     test: Files | None = None,
     teacher: Model | None = None,
@@ -71,7 +71,7 @@ def start_from(
         return store, rows
 
     if not named and Path(weights := str(flags.weights)).is_dir():
-        model = load(weights, backbone=backbone, device="cpu")
+        model = load_images_model(weights, backbone=backbone, device="cpu")
         name, pixels = model.architecture.name, model.preprocessing.pixels
         require(backbone is None or backbone_name(backbone) == name, f"{weights} holds a {name}. Leave --backbone out.")
         alike = not teacher or teacher.preprocessing.pixels == pixels
@@ -80,10 +80,10 @@ def start_from(
         model.cut_head(0)
         store, rows = images(model.preprocessing.size, pixels)
     else:
-        backbone = DEFAULT_BACKBONE if backbone is None else backbone
+        backbone = (method.backbone(side) or DEFAULT_BACKBONE) if backbone is None else backbone
         name = backbone_name(backbone)
         has_public = bool(public_config(name))
-        weights = flags.weights or ("public" if prefer_public and has_public else "random")
+        weights = flags.weights or ("public" if method.public_start and has_public else "random")
         require(has_public or weights != "public", f"The backbone {name} has no public weights. Use --weights random.")
         size = flags.size or run.choose("size", lambda: working_size(name, side, weights != "random", largest(device)))
         store, rows = images(size, teacher.preprocessing.pixels if teacher else None)
@@ -125,7 +125,7 @@ def keep_out(copies: np.ndarray, kind: str) -> np.ndarray:
     return copies
 
 
-def weights_digest(model: Model) -> str:
+def weights_digest(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for tensor in model.state_dict().values():
         digest.update(tensor.cpu().contiguous().numpy().tobytes())

@@ -1,6 +1,6 @@
 """The one sentence that opens each report."""
 
-from selftaught.engine.monitors import Row
+from selftaught.engine import Outcome
 from selftaught.evaluation.comparison import Estimate
 from selftaught.workflows.exam import Marked
 
@@ -18,10 +18,13 @@ def on_contest(gain: Estimate | None, labels: int) -> str:
     return f"{labels:,} labels cannot tell whether pretraining helped: it is {points} {side} the best model without it."
 
 
-def on_pretraining(before: Row, after: Row, warnings: list[str]) -> str:
+def on_pretraining(outcome: Outcome, task: str | None) -> str:
+    before, after = outcome.history[0], outcome.history[-1]
+    if task and outcome.task:
+        return f"On {'held-out' if outcome.task['held_out'] else 'training'} data, {task.format(**outcome.task)}."
     if "knn" in before and "knn" in after:
         return f"kNN accuracy on a sample of the test images went from {before['knn']:.1%} to {after['knn']:.1%}."
-    if warnings:
+    if outcome.warnings:
         return "Pretraining ended with a warning."
     return "Pretraining showed no sign of trouble. Only labels can tell whether it helped: run evaluate or fit."
 

@@ -1,0 +1,83 @@
+"""Frames in their order: those of each video, or of each folder of numbered images."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from selftaught.data.batches import Batch, Images
+from selftaught.data.files import SUFFIXES as IMAGE_SUFFIXES
+from selftaught.data.files import Files, find_images
+from selftaught.data.parallel import read_all
+from selftaught.data.store import Store
+from selftaught.data.videos import SUFFIXES, frame_names, probe, split_frame
+from selftaught.errors import require
+
+FRAMES_A_SECOND = {"images": 5, "clips": 15}
+
+
+def find_frames(path: str | Path, reads: str = "images") -> Files:
+    """The images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
+    files, per_second = find_images(path, IMAGE_SUFFIXES + SUFFIXES), FRAMES_A_SECOND[reads]
+    is_video = np.array([name.lower().endswith(SUFFIXES) for name in files], bool)
+    if not is_video.any():
+        return files
+    videos, skipped = files.take(is_video), list(files.skipped)
+    probes = read_all(probe, videos, skipped, "Reading videos")
+    frames = Files.of(
+        files.root, (n for row, found in probes for n in frame_names(videos.name(row), found, per_second))
+    )
+    names = np.concatenate([files.names[~is_video], frames.names])
+    if not len(names):
+        raise files.none_readable(skipped)
+    return Files(files.root, names, skipped)
+
+
+class Clips(Images):
+    """Item i + k * len(self) is frame i, whose `clip` is the five frames around it, at steps of k + 1."""
+
+    def __init__(self, store: Store, device: torch.device, rows: np.ndarray, most_gap: int) -> None:
+        keys = [_clip_and_place(store.files.name(row)) for row in rows]
+        order = sorted(range(len(rows)), key=keys.__getitem__)
+        super().__init__(store, device, rows[order])
+        self.most_gap, clips = most_gap, np.unique([keys[place][0] for place in order], return_inverse=True)[1]
+        stride = max(1, store.images.shape[-1] // 32)
+        self.motion = np.zeros((most_gap, len(self)))  # zero where five frames do not fit
+        for gap in range(1, min(most_gap, (len(self) - 1) // 4) + 1):
+            blocks = np.array_split(np.arange(len(self) - gap), 1 + len(self) // 1024)
+            coarse = store.images[:, :, ::stride, ::stride]
+            change = np.concatenate(
+                [
+                    abs(coarse[self.rows[b]].astype(np.int16) - coarse[self.rows[b + gap]]).mean((1, 2, 3))
+                    for b in blocks
+                ]
+            )
+            # The least of the four changes: two frames that are alike have no order.
+            least = np.min([change[step * gap : len(self) - (4 - step) * gap] for step in range(4)], axis=0)
+            self.motion[gap - 1, 2 * gap : -2 * gap] = least * (clips[: -4 * gap] == clips[4 * gap :])
+        require(
+            self.motion.any(),
+            f"{store.files.root} has no five frames in a row that move. Give videos, or a folder for each clip.",
+        )
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Clips, (self.store, self.device, self.rows, self.most_gap)
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        """In proportion to the motion, up to a cap, so that cuts and camera shakes do not crowd the rest out."""
+        weights = np.minimum(self.motion, np.quantile(self.motion[self.motion > 0], 0.8)).ravel()
+        return rng.choice(len(weights), len(self), p=weights / weights.sum())
+
+    def batch(self, items: np.ndarray) -> Batch:
+        gaps, middles = np.divmod(items, len(self))
+        places = (middles[:, None] + (gaps[:, None] + 1) * np.arange(-2, 3)).clip(0, len(self) - 1)
+        return super().batch(middles) | {"clip": super().batch(places.ravel())["images"].unflatten(0, (-1, 5))}
+
+
+def _clip_and_place(name: str) -> tuple[str, list]:
+    """Numbers count as numbers, so frame9 comes before frame10."""
+    file, frame = split_frame(name)
+    parts = re.split(r"(\d+)", name.rpartition("/")[2])
+    place = [int(part) if number % 2 else part for number, part in enumerate(parts)]
+    return file if frame is not None else name.rpartition("/")[0] + "/", place

@@ -1,0 +1,91 @@
+"""Videos as sources of frames. A frame is named like a file, `clip.mp4#000123`, and read wherever files are."""
+
+import importlib.util
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+# Named, because a playlist would have FFmpeg open other files and addresses.
+CONTAINERS = "mov,avi,matroska,mpeg,mpegts,asf"
+_cursor = threading.local()
+
+
+class Probe(NamedTuple):
+    frames: int
+    rate: float  # frames a second
+
+
+def split_frame(name: str) -> tuple[str, int | None]:
+    """The file's name, and the frame's number if it is a video's."""
+    file, _, number = name.rpartition("#")
+    return (file, int(number)) if number.isdecimal() and file.lower().endswith(SUFFIXES) else (name, None)
+
+
+def frame_names(name: str, found: Probe, per_second: float) -> Iterator[str]:
+    return (f"{name}#{number:06}" for number in range(0, found.frames, max(1, round(found.rate / per_second))))
+
+
+def probe(path: Path) -> Probe:
+    """Counts packets, which needs no decoding."""
+    if not importlib.util.find_spec("av"):
+        raise ValueError("videos need the video extra; install it with: pip install av")
+    with _open(path) as container:
+        if not container.streams.video:
+            raise ValueError("it has no picture")
+        stream = container.streams.video[0]
+        count, rate = sum(packet.size > 0 for packet in container.demux(stream)), float(stream.guessed_rate or 25)
+        # Matroska does not list its frames, and a recording's rate may vary, so there only a large gap counts.
+        promised = 0.95 * stream.frames or 0.75 * float(stream.average_rate or 0) * (container.duration or 0) / 1e6
+    if count < 2:
+        raise ValueError("it has only one frame; save that as an image" if count else "it has no frames")
+    if count < promised:
+        raise ValueError(f"it is cut short after {count} frames; copy it again")
+    return Probe(count - 2 * (count > 8), rate)  # some codecs never give their last packets back as frames
+
+
+def read_frame(path: Path, number: int) -> Image.Image:
+    """Upright, in the shape that players show. Each thread keeps its place, so reading in order never restarts."""
+    source = path, path.stat().st_mtime_ns
+    if getattr(_cursor, "source", None) != source or _cursor.number >= number:
+        _cursor.source, _cursor.frames, _cursor.number = source, enumerate(_frames(path)), -1
+    for place, (frame, stretch) in _cursor.frames:
+        _cursor.number = place
+        if place == number:
+            image = frame.to_image(width=round(frame.width * stretch), height=frame.height)
+            return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+    raise ValueError("the video is damaged before this frame")
+
+
+def frame_side(path: Path) -> int:
+    """Of a square of the same area."""
+    if getattr(_cursor, "measured", None) != (source := (path, path.stat().st_mtime_ns)):
+        with _open(path) as container:
+            _cursor.side = round((container.streams.video[0].width * container.streams.video[0].height) ** 0.5)
+        _cursor.measured = source
+    return _cursor.side
+
+
+def _frames(path: Path) -> Iterator[tuple[Any, float]]:
+    with _open(path) as container:
+        stream = container.streams.video[0]
+        for frame in container.decode(stream):
+            yield frame, float(stream.sample_aspect_ratio or 1)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    import av
+
+    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
+    with path.open("rb") as file:
+        try:
+            container = av.open(file, "r", container_options=options, metadata_errors="ignore")
+        except av.FFmpegError:
+            raise ValueError("not a video in a known format, or cut short") from None
+        with container:
+            yield container

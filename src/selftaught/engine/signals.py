@@ -1,0 +1,32 @@
+"""Ctrl-C, and the SIGTERM that a scheduler sends."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def handling_stops(handler: Any) -> Iterator[None]:
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {kind: signal.signal(kind, handler) for kind in kinds}
+    try:
+        yield
+    finally:
+        for kind, earlier in before.items():
+            signal.signal(kind, earlier)
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """The first one sets the event, so the loop can stop between steps. A second stops it at once."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    with handling_stops(request):
+        yield stop

@@ -1,0 +1,61 @@
+"""Barlow Twins: each dimension should correlate with itself in the other view, and with no other dimension."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.losses.siamese import barlow_twins
+from selftaught.method import scaling
+from selftaught.method.base import Job
+from selftaught.method.optim import Optim
+from selftaught.method.projected import Projected, ProjectedSettings
+from selftaught.nets.heads import Layer
+from selftaught.settings import within
+
+
+@dataclass(frozen=True)
+class BarlowTwinsSettings(ProjectedSettings):
+    redundancy: float = 0.0051  # the weight of the correlations between dimensions
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0, math.inf, "redundancy")
+
+
+class BarlowTwins(Projected):
+    name = "barlow-twins"
+    summary = "Barlow Twins: make the cross-correlation of two views' projections the identity."
+    paper = "https://arxiv.org/abs/2103.03230"
+    settings: BarlowTwinsSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> BarlowTwinsSettings:
+        batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
+        lr = scaling.rate_for(batch, 1.6, 2048)
+        return BarlowTwinsSettings(
+            augment=scaling.byol_views(job),
+            optim=Optim("lars", lr, weight_decay=1e-6, warmup=0.05),
+            batch_size=batch,
+            hidden_width=width,
+            output_width=width,
+        )
+
+    def layers(self) -> list[Layer]:
+        return [Layer(self.hidden_width)] * 2 + [Layer(self.settings.output_width, norm="none", relu=False)]
+
+    def encode(self, views: list[Tensor]) -> Tensor:
+        return self.apart(self.model, views)
+
+    def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        """For each dimension. The paper's sum over thousands would overflow fp16, and suit no optimiser but LARS."""
+        return (
+            torch.stack([barlow_twins(a, b, self.settings.redundancy) for a, b in combinations(z, 2)]).mean()
+            / z.shape[2]
+        )
+
+    def chance(self) -> float:
+        return 1.0

@@ -1,0 +1,98 @@
+"""DINO: a student matches its own moving average, whose outputs are centred and sharpened. You get the teacher."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from selftaught.data.batches import Batch
+from selftaught.losses.siamese import across_views, soft_cross_entropy
+from selftaught.losses.vectors import unit
+from selftaught.method import scaling
+from selftaught.method.base import Job
+from selftaught.method.memory import follow, rising, thawed
+from selftaught.method.optim import Optim
+from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.method.trainable import Group
+from selftaught.model import Model
+from selftaught.nets.backbones import is_plain_vit
+from selftaught.nets.heads import Layer
+from selftaught.settings import within
+
+
+@dataclass(frozen=True)
+class DINOSettings(ContrastiveSettings):
+    prototypes: int
+    teacher_momentum: float
+    teacher_temperature: float = 0.04
+    centre_momentum: float = 0.9
+    head_norm: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 2, 2**20, "prototypes")
+        within(self, 0, 1, "teacher_momentum", "centre_momentum")
+        within(self, 1e-3, math.inf, "teacher_temperature")
+
+
+class DINO(Projected):
+    name = "dino"
+    summary = "DINO: self-distillation from a centred, sharpened momentum teacher, with multi-crop."
+    paper = "https://arxiv.org/abs/2104.14294"
+    settings: DINOSettings
+    centre: Tensor
+
+    @classmethod
+    def defaults(cls, job: Job) -> DINOSettings:
+        batch, vit = scaling.batch_for(job, 1024), is_plain_vit(job.backbone)
+        split = 0.4 if vit or job.small else 0.14
+        crops = replace(scaling.byol_views(job), area=(split, 1.0), local_views=8, local_area=(0.05, split))
+        return DINOSettings(
+            augment=replace(crops, local_views=2, local_scale=0.5, local_area=(0.1, 0.4)) if job.small else crops,
+            optim=Optim("adamw", scaling.rate_for(batch, 2e-3, 1024), weight_decay=0.1, warmup=0.1, clip=3.0),
+            batch_size=batch,
+            hidden_width=min(2048, 2 * job.width),
+            output_width=256,
+            temperature=0.1,
+            prototypes=scaling.power_of_two(job.images / 20, 256, 65536),
+            teacher_momentum=scaling.teacher_momentum(job, batch, 0.996),
+            head_norm=not vit,
+        )
+
+    def __init__(self, model: Model, settings: DINOSettings) -> None:
+        super().__init__(model, settings)
+        self.student = copy.deepcopy(model)
+        self.prototypes = nn.Linear(settings.output_width, settings.prototypes, bias=False)
+        self.teacher_prototypes = copy.deepcopy(self.prototypes)
+        self.register_buffer("centre", torch.zeros(settings.prototypes))
+
+    def layers(self) -> list[Layer]:
+        hidden = Layer(self.hidden_width, norm="learned" if self.settings.head_norm else "none", smooth=True)
+        return [hidden, hidden, Layer(self.settings.output_width, norm="none", relu=False)]
+
+    def groups(self) -> list[Group]:
+        return self.all_but(self.model, self.teacher_prototypes)
+
+    def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            targets = self.together(self.model, views[:1])
+        return self.together(self.student, views), targets
+
+    def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
+        student = unit(outputs[0]) @ unit(thawed(self.prototypes.weight, progress)).T / self.settings.temperature
+        teacher = (self.teacher_scores(unit(outputs[1])) - self.centre) / self.settings.teacher_temperature
+        return across_views(soft_cross_entropy, student, teacher.softmax(2))
+
+    @torch.no_grad()
+    def teacher_scores(self, z: Tensor) -> Tensor:
+        return z @ unit(self.teacher_prototypes.weight).T
+
+    def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:
+        self.centre.lerp_(self.teacher_scores(unit(outputs[1]).mean((0, 1))), 1 - self.settings.centre_momentum)
+        for teacher, student in ((self.model, self.student), (self.teacher_prototypes, self.prototypes)):
+            follow(teacher, student, rising(self.settings.teacher_momentum, progress))
+
+    def chance(self) -> float:
+        return math.log(self.settings.prototypes)

@@ -1,0 +1,99 @@
+"""A GAN. The backbone is its discriminator (DCGAN), or an encoder that learns to invert the generator (BiGAN)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from selftaught.data.batches import Batch
+from selftaught.errors import require
+from selftaught.losses.pixels import sliced_distance, taken_for
+from selftaught.method import scaling
+from selftaught.method.base import Job
+from selftaught.method.critics import BackboneCritic, Critic
+from selftaught.method.optim import Optim
+from selftaught.method.pretext import Adversarial, AdversarialSettings, Outputs
+from selftaught.model import Model
+from selftaught.nets.decoders import Generator
+from selftaught.nets.heads import Head, Layer
+from selftaught.settings import within
+from selftaught.views import Dice, Views
+
+
+@dataclass(frozen=True)
+class GANSettings(AdversarialSettings):
+    features: Literal["discriminator", "encoder"] = "discriminator"  # the role of the backbone that you get
+    latent_width: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1, 65536, "latent_width")
+        require(self.adversarial, "A GAN has no other loss, so adversarial must be above 0.")
+
+
+class GAN(Adversarial):
+    name = "gan"
+    summary = "A GAN, with features from its discriminator (DCGAN) or from an encoder (BiGAN). A baseline."
+    paper = "https://arxiv.org/abs/1511.06434"
+    task = "its samples lie {distance:.3f} from real images, where the mean image lies {trivial_distance:.3f}"
+    settings: GANSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> GANSettings:
+        optim = Optim("adamw", lr=5e-4, weight_decay=0.0, momentum=0.5, schedule="linear")
+        return GANSettings(Views(views=1, area=(0.8, 1.0)), optim, scaling.batch_for(job, 64), 1.0, critic_rate=1.0)
+
+    def __init__(self, model: Model, settings: GANSettings) -> None:
+        super().__init__(model, settings)
+        channels, latent, self.bigan = (
+            model.architecture.channels,
+            settings.latent_width,
+            settings.features == "encoder",
+        )
+        self.generator = Generator(latent, channels, self.sides[0], min(512, model.width))
+        self.critic = Critic(channels, self.sides[0]) if self.bigan else BackboneCritic(model)
+        if self.bigan:
+            self.code = Head(model.width, [Layer(latent, norm="plain", relu=False)])
+            self.joint = nn.Sequential(nn.Linear(self.critic.width + latent, 512), nn.LeakyReLU(0.2), nn.Linear(512, 1))
+
+    def critics(self) -> list[nn.Module]:
+        return [self.critic, self.joint] if self.bigan else [self.critic]
+
+    def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
+        x, dice = self.crops(batch, dice)
+        return [x, dice.normal(self.settings.latent_width)]
+
+    def pairs(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Real images and then made ones, and the vectors that go with them."""
+        return torch.cat([x, self.generator(z)]), torch.cat([self.code(self.model(x)), z]) if self.bigan else z
+
+    def criticise(self, x: Tensor, z: Tensor) -> Outputs:
+        maps = self.critic.maps(x)
+        scores = self.critic.verdict(maps)
+        if self.bigan:
+            scores = scores + self.joint(torch.cat([maps[-1].mean((2, 3)), z], dim=1))[:, 0]
+        return self.by_image(*scores.chunk(2))
+
+    def encode(self, views: list[Tensor]) -> Outputs:
+        return self.criticise(*self.pairs(*views))
+
+    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
+        """The critic's loss with the labels swapped. Only an encoder has a say in how real pairs look."""
+        real, made = outputs
+        return self.settings.adversarial * (taken_for(True, made) + self.bigan * taken_for(False, real)).mean()
+
+    def judge(self, views: list[Tensor]) -> Outputs:
+        with torch.no_grad():
+            pairs = self.pairs(*views)
+        return self.criticise(*pairs)
+
+    def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        (x, z), directions = views, Dice(torch.arange(64, device=views[0].device)).normal(views[0][0].numel())
+        candidates = {"distance": self.generator(z), "trivial_distance": x.mean(0).expand_as(x)}
+        return {name: sliced_distance(images, x, directions) for name, images in candidates.items()}
+
+    def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
+        x, z = views
+        inverted = {"painted": self.generator(self.code(self.model(x)))} if self.bigan else {}
+        return {"true": x} | inverted | {"invented": self.generator(z)}

@@ -1,0 +1,57 @@
+"""The papers' views, and how their ImageNet settings are scaled to another set of images."""
+
+import math
+from dataclasses import replace
+
+from selftaught.method.base import Job
+from selftaught.views import Views
+
+INSTDISC_VIEWS = Views(area=(0.2, 1.0), jitter=1.0, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.4, grey=0.2)
+
+
+def moco_views(job: Job) -> Views:
+    return replace(INSTDISC_VIEWS, jitter=0.8, hue=0.1, blur=0.0 if job.small else 0.5)
+
+
+def simclr_views(job: Job) -> Views:
+    s = 0.5 if job.small else 1.0  # colour strength
+    return replace(
+        moco_views(job), area=(0.08, 1.0), brightness=0.8 * s, contrast=0.8 * s, saturation=0.8 * s, hue=0.2 * s
+    )
+
+
+def byol_views(job: Job) -> Views:
+    """The first view is always blurred, and the second one time in ten. Only the second is solarised."""
+    area = (0.2 if job.small else 0.08, 1.0)
+    return replace(
+        moco_views(job), area=area, saturation=0.2, blur=0.0 if job.small else 0.55, solarise=0.1, lopsided=True
+    )
+
+
+def power_of_two(about: float, least: int, most: int) -> int:
+    return max(least, min(most, 2 ** round(math.log2(max(about, 1)))))
+
+
+def batch_for(job: Job, paper: int) -> int:
+    """About 300 steps an epoch, as ImageNet has at a batch of 4,096."""
+    return job.batch(power_of_two(job.images / 300, 32, paper))
+
+
+def rate_for(batch: int, paper_lr: float, paper_batch: int) -> float:
+    """LARS and AdamW set a step's length whatever the gradient's, so their rates follow the root of the batch."""
+    return paper_lr * math.sqrt(batch / paper_batch)
+
+
+def teacher_momentum(job: Job, batch: int, paper: float) -> float:
+    """A teacher that remembers a fifth of an epoch, as MoCo's does, and never more than the paper's."""
+    return min(paper, round(1 - 1 / max(20, job.images / batch / 5), 4))
+
+
+def head_width(job: Job, paper: int) -> int:
+    """At most four times the backbone's width, so that the head stays the lesser cost."""
+    return min(paper, 4 * job.width)
+
+
+def queue_size(job: Job, paper: int) -> int:
+    """A twelfth of the images or so, as in MoCo on ImageNet and on CIFAR-10."""
+    return min(job.images, power_of_two(job.images / 16, 128, paper))

@@ -1,0 +1,132 @@
+"""Networks that turn a picture into a picture: a backbone with a decoder. `predict` applies them at any size."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from selftaught.atomic import write_json
+from selftaught.model.folder import FORMAT, build, describe, read_record, read_weights, write_tensors
+from selftaught.model.network import Model
+from selftaught.nets.decoders import Decoder
+from selftaught.views import lab
+
+RECORD, WEIGHTS = "painter.json", "painter.safetensors"
+
+
+def scaled(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return F.interpolate(x, shape, mode="bicubic", antialias=True)
+
+
+@dataclass(frozen=True)
+class Options:
+    side: int  # that it was trained at
+    bins: bool = False  # this and the next: of a colouriser
+    vivid: bool = False
+    factor: int = 1  # of an enlarger
+
+
+class Painter(nn.Module):
+    kind: ClassVar[str]
+
+    def __init__(self, net: Model, options: Options) -> None:
+        super().__init__()
+        self.net, self.options, self.square = net, options, (options.side, options.side)
+
+    def paint(self, x: Tensor, holes: Tensor) -> Tensor:
+        """For images (N, C, H, W) of any size. Only a filler reads the `holes` (N, 1, H, W)."""
+        raise NotImplementedError
+
+
+class Colouriser(Painter):
+    kind = "colouriser"
+    bins: Tensor
+    prior: Tensor
+
+    def __init__(self, net: Model, options: Options) -> None:
+        super().__init__(net, options)
+        self.register_buffer("bins", lab.colour_bins())
+        self.register_buffer("prior", torch.full((len(self.bins),), 1 / len(self.bins)))  # how common each bin is
+        outputs = len(self.bins) if options.bins else 2
+        self.decoder = Decoder(net.map_shapes(options.side)[-1:], outputs, math.ceil(options.side / 4), shuffle=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """From lightness alone, at a quarter of the side: scores of the bins, or else ab / 110."""
+        return self.decoder(self.net.maps(lab.without_colour(x))[-1:])
+
+    def weights(self) -> Tensor:
+        """Rare colours weigh more, or the network would settle for grey."""
+        weights = 1 / (self.prior + 1 / len(self.prior))
+        return weights / (weights * self.prior).sum()
+
+    def paint(self, x: Tensor, holes: Tensor) -> Tensor:
+        output = self(scaled(x, self.square).clamp(0, 1))
+        if self.options.bins:  # the paper's annealed mean; or the mean under the colours' true frequencies
+            logits = output / 0.38 if self.options.vivid else output - self.weights().log()[:, None, None]
+            output = torch.einsum("nqhw,qc->nchw", logits.softmax(1), self.bins / 110)
+        return lab.to_rgb(torch.cat([lab.to_lab(x)[:, :1], 110 * scaled(output, x.shape[2:])], dim=1))
+
+
+class Filler(Painter):
+    kind = "filler"
+
+    def __init__(self, net: Model, options: Options) -> None:
+        super().__init__(net, options)
+        self.decoder = Decoder(net.map_shapes(options.side)[-1:], net.architecture.channels, options.side)
+
+    def forward(self, x: Tensor, holes: Tensor) -> Tensor:
+        return self.decoder(self.net.maps(torch.where(holes, self.net.mean, x))[-1:]) * self.net.std + self.net.mean
+
+    def paint(self, x: Tensor, holes: Tensor) -> Tensor:
+        small = scaled(torch.where(holes, self.net.mean, x), self.square)  # so that nothing in a hole leaks out of it
+        filling = self(small, F.adaptive_max_pool2d(holes.float(), self.square) > 0)
+        return torch.where(holes, scaled(filling, x.shape[2:]).clamp(0, 1), x)
+
+
+class Enlarger(Painter):
+    kind = "enlarger"
+
+    def __init__(self, net: Model, options: Options) -> None:
+        super().__init__(net, options)
+        self.decoder = Decoder(net.map_shapes(options.side), net.architecture.channels, options.side)
+        for weight in self.decoder.last.parameters():
+            nn.init.zeros_(weight)  # it starts as bicubic
+
+    def forward(self, blurry: Tensor) -> Tensor:
+        """Adds the detail that a bicubic enlargement lacks."""
+        return blurry + self.decoder(self.net.maps(blurry)) * self.net.std / 4
+
+    def paint(self, x: Tensor, holes: Tensor) -> Tensor:
+        """In overlapping tiles of the size that it was trained at, each fading towards its rim."""
+        side, factor = self.options.side, self.options.factor
+        blurry = scaled(x, (factor * x.shape[2], factor * x.shape[3])).clamp(0, 1)
+        (height, width), stride = blurry.shape[2:], factor * max(1, side * 3 // 4 // factor)
+        right, below = (max(side - length, (side - length) % stride) for length in (width, height))
+        blurry = F.pad(blurry, (0, right, 0, below), mode="replicate")
+        ramp = torch.hann_window(side + 2, periodic=False, device=x.device)[1:-1]
+        total, weight = torch.zeros_like(blurry), torch.zeros_like(blurry[:1, :1])
+        for top in range(0, blurry.shape[2] - side + 1, stride):
+            row = blurry[:, :, top : top + side].unfold(3, side, stride).movedim(3, 0)  # (tiles, N, C, side, side)
+            parts = row.flatten(0, 1).split(self.net.batch_size())
+            for number, tile in enumerate(torch.cat([self(part) for part in parts]).view(row.shape)):
+                place = ..., slice(top, top + side), slice(number * stride, number * stride + side)
+                total[place] += tile * ramp[:, None] * ramp
+                weight[place] += ramp[:, None] * ramp
+        return total.div_(weight)[:, :, :height, :width].clamp_(0, 1)
+
+
+def save_painter(painter: Painter, folder: Path) -> None:
+    """With its own copy of the backbone, whose batch norm knows grey, holed or blurry images."""
+    write_tensors(folder / WEIGHTS, painter.state_dict())
+    write_json(folder / RECORD, describe(painter.net) | {"painter": painter.kind, "options": asdict(painter.options)})
+
+
+def load_painter(folder: Path, backbone: str | nn.Module | None, device: torch.device) -> Painter:
+    record, kinds = read_record(folder / RECORD, FORMAT), {kind.kind: kind for kind in (Colouriser, Filler, Enlarger)}
+    painter = build(folder / RECORD, lambda net: kinds[record["painter"]](net, Options(**record["options"])), backbone)
+    read_weights(painter, folder / WEIGHTS)
+    return painter.to(device).eval()

@@ -1,0 +1,122 @@
+"""A Hugging Face encoder with its tokeniser, and its folder on disk. transformers is imported only here."""
+
+import importlib.util
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from selftaught.atomic import write_json
+from selftaught.devices import pick_device, seeded, tuned
+from selftaught.errors import UserError, require
+from selftaught.model.folder import FORMAT, read_record, saved_record
+
+Pooling = Literal["mean", "first"]
+FOLDER = "encoder"  # within a run; transformers loads it
+PREFIX = "text:"
+
+
+class TextModel(nn.Module):
+    """Called on tokens (B, length), where -1 is padding, it returns one vector for each sentence."""
+
+    def __init__(self, name: str, net: Any, tokeniser: Any, pooling: Pooling) -> None:
+        super().__init__()
+        self.name, self.net, self.tokeniser, self.pooling = name, net, tokeniser, pooling
+        self.width: int = net.config.hidden_size
+        self.longest = min(512, tokeniser.model_max_length, getattr(net.config, "max_position_embeddings", 512))
+
+    def inputs(self, tokens: Tensor) -> dict[str, Tensor]:
+        return {
+            "input_ids": tokens.masked_fill(tokens < 0, self.tokeniser.pad_token_id or 0),
+            "attention_mask": tokens >= 0,
+        }
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        states, real = self.net.base_model(**self.inputs(tokens))[0], (tokens >= 0)[:, :, None]
+        return states[:, 0] if self.pooling == "first" else (states * real).sum(1) / real.sum(1)
+
+    def tokenise(self, sentences: Sequence[str], longest: int = 512) -> list[list[int]]:
+        return self.tokeniser(list(sentences), truncation=True, max_length=min(longest, self.longest))["input_ids"]
+
+    @torch.no_grad()
+    def embed(self, sentences: Sequence[str] | str) -> np.ndarray:
+        """(N, width). Sentences of about one length pass together, and one that is too long is cut."""
+        sentences, training = [sentences] if isinstance(sentences, str) else sentences, self.training
+        vectors, device = np.empty((len(sentences), self.width), np.float32), self.net.device
+        order = np.argsort([len(sentence) for sentence in sentences], kind="stable")
+        with tuned(device):
+            self.eval()
+            for rows in (order[start : start + 64] for start in range(0, len(order), 64)):
+                tokens = [torch.tensor(ids) for ids in self.tokenise([sentences[row] for row in rows])]
+                vectors[rows] = self(nn.utils.rnn.pad_sequence(tokens, True, -1).to(device)).cpu()
+            self.train(training)
+        return vectors
+
+    def write(self, folder: Path) -> None:
+        """As transformers loads it; and, by the two further files, sentence-transformers."""
+        self.net.save_pretrained(folder)
+        self.tokeniser.save_pretrained(folder)
+        kinds = {"Transformer": "", "Pooling": "1_Pooling"}
+        modules = [
+            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for n, (kind, path) in enumerate(kinds.items())
+        ]
+        mean = self.pooling == "mean"
+        pooling = {
+            "word_embedding_dimension": self.width,
+            "pooling_mode_mean_tokens": mean,
+            "pooling_mode_cls_token": not mean,
+        }
+        write_json(folder / "modules.json", modules)
+        write_json(folder / "1_Pooling" / "config.json", pooling)
+        for path in folder.glob("*.safetensors"):
+            shutil.copymode(folder / "modules.json", path)  # safetensors makes its files private
+
+
+def save_text_model(model: TextModel, folder: Path) -> None:
+    (folder / "model.json").unlink(missing_ok=True)
+    model.write(folder / FOLDER)
+    record = {"name": model.name, "pooling": model.pooling, "predicts_tokens": model.net is not model.net.base_model}
+    write_json(folder / "model.json", {"format": FORMAT, "text": record})  # last: it marks the model as whole
+
+
+def is_text(model: Any) -> bool:
+    if not isinstance(model, str | Path):
+        return isinstance(model, TextModel)
+    record = Path(model).expanduser() / "model.json"
+    return str(model).startswith(PREFIX) or (record.is_file() and "text" in read_record(record, FORMAT))
+
+
+def open_text_model(
+    model: object, device: str | None, pooling: Pooling = "mean", predicts_tokens: bool | None = None
+) -> TextModel:
+    """A run folder, or `text:NAME` for a model on the Hugging Face hub or in a folder, which then takes `pooling`."""
+    if isinstance(model, TextModel):
+        return model
+    name = place = str(model).removeprefix(PREFIX)
+    if name == str(model):
+        record = saved_record(Path(name).expanduser())["text"]
+        name, pooling, place = record["name"], record["pooling"], str(Path(name).expanduser() / FOLDER)
+        predicts_tokens = record["predicts_tokens"] if predicts_tokens is None else predicts_tokens
+    require(
+        importlib.util.find_spec("transformers"), "This needs the text extra. Install it with: pip install transformers"
+    )
+    import transformers
+
+    transformers.logging.set_verbosity_error()  # it lists every weight of a head that goes unused
+    transformers.logging.disable_progress_bar()
+    kind = transformers.AutoModelForMaskedLM if predicts_tokens else transformers.AutoModel
+    try:
+        with seeded(0):
+            net = kind.from_pretrained(place, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        tokeniser = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+    except Exception as error:  # the hub's client raises errors of many kinds
+        raise UserError(
+            f"Could not load the text encoder {place} ({str(error).partition(chr(10))[0]}). "
+            "Give a Hugging Face name or folder that has safetensors weights, such as distilbert-base-uncased."
+        ) from error
+    return TextModel(Path(name).name, net, tokeniser, pooling).to(pick_device(device)).eval()

@@ -1,0 +1,32 @@
+"""A backbone's feature maps, stage by stage."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from selftaught.errors import require
+from selftaught.nets.own import Pooled
+
+MOST_VALUES = 1024  # that a stage's map is pooled to, unless it has more channels than that
+
+
+def feature_maps(backbone: Any, x: Tensor, up_to: int | None = None) -> list[Tensor]:
+    """(batch, channels, height, width) after each stage, or after the first `up_to`. A transformer's are its blocks."""
+    if isinstance(backbone, Pooled):  # of a user's module, only the output is known
+        output = backbone.module(x)
+        return [output if output.ndim == 4 else backbone.pool(output)[:, :, None, None]]
+    if isinstance(backbone, nn.Sequential):
+        return [x := stage(x) for stage in list(backbone)[:-1][:up_to]]
+    require(hasattr(backbone, "forward_intermediates"), "This backbone does not show its stages. Choose another.")
+    indices = list(range(up_to)) if up_to else None
+    return backbone.forward_intermediates(x, indices=indices, stop_early=bool(up_to), intermediates_only=True)
+
+
+def grid_for(channels: int, side: int) -> int:
+    return next(grid for grid in (4, 2, 1) if grid == 1 or (channels * grid**2 <= MOST_VALUES and grid <= side))
+
+
+def pooled(features: Tensor) -> Tensor:
+    """A map as a vector. An early one keeps a coarse grid, since its units see too little to be averaged over all."""
+    return F.adaptive_avg_pool2d(features, grid_for(*features.shape[1:3])).flatten(1)

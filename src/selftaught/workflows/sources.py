@@ -1,0 +1,40 @@
+"""What a method is fed: images and the frames of videos, clips, or images beside renders."""
+
+from pathlib import Path
+
+import numpy as np
+
+from selftaught.data.batches import Images
+from selftaught.data.clips import Clips, find_frames
+from selftaught.data.files import Files, find_images
+from selftaught.data.renders import WithRenders, read_renders
+from selftaught.errors import require
+from selftaught.evaluation.duplicates import fingerprints, has_copy
+from selftaught.method import Method
+from selftaught.method.frame_order import FrameOrderSettings
+from selftaught.method.synthetic import SyntheticSettings
+from selftaught.workflows.runs import Run
+from selftaught.workflows.stage import EXAMINED
+from selftaught.workflows.start import Start, store_like
+
+
+def unlabelled_files(run: Run, folder: str | Path, kind: type[Method]) -> Files:
+    """A run that began before videos were read goes on without them."""
+    return find_frames(folder, kind.reads) if run.choose("videos", lambda: not run.resumed) else find_images(folder)
+
+
+def source_for(method: Method, images: Images) -> Images:
+    settings = method.settings
+    if isinstance(settings, FrameOrderSettings):
+        return Clips(images.store, images.device, images.rows, settings.frame_gap)
+    if isinstance(settings, SyntheticSettings) and settings.renders:
+        return WithRenders(images, read_renders(Path(settings.renders).expanduser(), method.model.preprocessing.size))
+    return images
+
+
+def unseen_images(start: Start, files: Files, kind: type[Method]) -> Images:
+    """`files`, or a sample of them, less copies of the images that training sees."""
+    store = store_like(start.store, files if kind.reads == "clips" else files.sample(EXAMINED))
+    rows = np.flatnonzero(~has_copy(fingerprints(store.images), fingerprints(start.store.images)))
+    require(len(rows), "Every test image is also among the training images. Test on other images.")
+    return Images(store, start.model.device, rows)
