@@ -17,6 +17,7 @@ from selftaught.data.pixels import Pixels
 from selftaught.data.store import open_store
 from selftaught.method import METHODS, Job
 from selftaught.model.starts import new_model
+from selftaught.nets.backbones import with_layer_norm
 from selftaught.settings import override
 
 CLASSES = ("across", "down", "spots")
@@ -95,7 +96,7 @@ def untrained(backbone="tiny", size=16, channels=3):
 
 
 def backbone_for(name):
-    return METHODS[name].backbone(16) or "tiny"
+    return METHODS[name].default_backbone(16) or "tiny"
 
 
 def method_for(name, batch=8, size=16, backbone=None, **settings):
@@ -116,10 +117,7 @@ def without_batch_norm(net):
     for module in list(net.modules()):
         if isinstance(module, nn.Dropout):
             module.p = 0.0
-        for name, child in module.named_children():
-            if isinstance(child, nn.modules.batchnorm._BatchNorm):
-                setattr(module, name, nn.GroupNorm(1, child.num_features))
-    return net
+    return with_layer_norm(net)
 
 
 def assert_same_training(first, second, tolerance=1e-4):

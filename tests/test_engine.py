@@ -146,7 +146,7 @@ def test_a_stall_draws_a_warning(train, tmp_path):
     [({"epochs": 2.5}, 10), ({"steps": 7}, 7), ({"minutes": 1}, 594), ({}, 400), ({"minutes": 1e-9}, 1)],
 )
 def test_a_budget_becomes_steps(budget, steps, monkeypatch):
-    monkeypatch.setattr(plan, "_time_step", lambda *_, **__: 0.1)
+    monkeypatch.setattr(plan, "time_step", lambda *_, **__: 0.1)
     monkeypatch.setattr(plan.time, "perf_counter", lambda: 0.0)
     stepper = Stepper(Duel(), Numbers(), CPU, 0, "fp32")
     made = plan.make_plan(stepper, replace(Budget(**budget), began=0.0), Runtime(), None)

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
-from samples import method_for, pattern, same_weights, source_of, untrained, write_classes, write_image
+from samples import method_for, pattern, same_weights, source_of, untrained, write_classes, write_clips, write_image
 from torch.testing import assert_close
 
 import selftaught
@@ -17,7 +17,8 @@ from selftaught.engine.step import Stepper
 from selftaught.method.clustering import k_means, whiten
 from selftaught.method.jigsaw import distant_permutations
 from selftaught.model import save
-from selftaught.model.painters import Enlarger, Options, scaled
+from selftaught.model.painters import Enlarger, scaled
+from selftaught.model.task_nets import Options
 from selftaught.views import Dice, lab, tiles
 from selftaught.views.holes import draw_holes
 from selftaught.views.render import render
@@ -94,7 +95,7 @@ def test_lab_against_known_colours():
 def test_rare_colours_weigh_more(train):
     stepper = Stepper(method_for("colorization"), source_of(train), torch.device("cpu"), 0, "fp32")
     stepper(0, 1)
-    weights, prior = stepper.method.painter.weights(), stepper.method.painter.prior
+    weights, prior = stepper.method.task_net.weights(), stepper.method.task_net.prior
     assert weights.argmin() == prior.argmax() and (weights * prior).sum() == pytest.approx(1)
 
 
@@ -149,7 +150,7 @@ def test_methods_refuse_what_they_cannot_learn_from(train, tmp_path, refusal):
     words = ["--backbone=tiny", "--out", tmp_path / "run"]
     assert "that have colour" in refusal("pretrain", tmp_path / "grey", "--method=colorization", *words)
     assert "no right way up" in refusal("pretrain", train, "--method=rotation", "--domain=overhead", *words)
-    assert "five frames in a row" in refusal("pretrain", tmp_path / "grey", "--method=frame-order", *words)
+    assert "five frames in a row" in refusal("pretrain", train / "down", "--method=frame-order", *words)
     assert not (tmp_path / "run").exists()
 
 
@@ -192,8 +193,10 @@ def test_an_enlargers_tiles_leave_no_seam():
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "vit_mini_patch4", "resnet10_0.125x"])
 @pytest.mark.parametrize("name", ["super-resolution", "frame-order"])
-def test_tasks_that_read_maps_take_other_backbones(name, backbone, train, tmp_path):
-    assert quick(train, tmp_path, name, backbone=backbone, size=20, steps=1, batch_size=4).task
+def test_tasks_that_read_maps_take_other_backbones(name, backbone, tmp_path):
+    assert quick(
+        write_clips(tmp_path / "clips", 20), tmp_path / "run", name, backbone=backbone, size=20, steps=1, batch_size=4
+    ).task
 
 
 def test_every_layer_is_scored_and_can_be_embedded(run, train, held_out, tmp_path, command, refusal):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from selftaught.workflows.pretrain import pretrain
     from selftaught.workflows.report import report
     from selftaught.workflows.search import search
+    from selftaught.workflows.studies import studies
+    from selftaught.workflows.study import study
     from selftaught.workflows.suggest import suggest
 
 __all__ = [
@@ -40,6 +42,8 @@ __all__ = [
     "pretrain",
     "report",
     "search",
+    "studies",
+    "study",
     "suggest",
 ]
 

@@ -142,6 +142,7 @@ def finetune(
     train: o.Train,
     out: o.Run,
     test: o.MaybeTest = None,
+    task: Annotated[str | None, Option(metavar="KIND", help="classify (default), segment or detect.")] = None,
     labels_per_class: o.PerClass = None,
     label_fraction: o.Fraction = None,
     size: o.ModelSize = None,
@@ -158,8 +159,9 @@ def finetune(
     set: o.Set = None,
     json: o.Json = False,
 ) -> None:
-    """Make a classifier of a model, from labels.
+    """Make a classifier, a segmenter or a detector of a model, from labels.
 
+    To segment, LABELS is a folder that holds images/ and masks/. To detect, it is a COCO JSON file.
     --set head_layer=1 keeps the first layer of the projection head, as SimCLR v2 does.
     """
     call("finetune", locals())
@@ -208,7 +210,7 @@ def predict(
     device: o.Device = None,
     json: o.Json = False,
 ) -> None:
-    """Label images; or colour, fill or enlarge them, with a run of that task."""
+    """Label images; or give masks, boxes, colour or detail, with a run of that task."""
     call("predict", locals())
 
 
@@ -278,7 +280,7 @@ def export(
     model: o.Model,
     out: Annotated[str, Option(metavar="PATH", help="A folder, or a .onnx, .safetensors, .pt or .pth file.")],
     format: Annotated[
-        str | None, Option(metavar="NAME", help="timm (default), torchvision, onnx; for text, transformers.")
+        str | None, Option(metavar="NAME", help="timm (default), torchvision, onnx, detectron2, transformers.")
     ] = None,
     layer: o.Layer = None,
     size: o.ModelSize = None,
@@ -287,6 +289,42 @@ def export(
 ) -> None:
     """Write a model that loads without selftaught."""
     call("export", locals())
+
+
+@app.command()
+def study(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="See `selftaught studies`; or a TOML file of your own.")],
+    images: o.Images,
+    train: o.Train,
+    test: Annotated[str, Option(metavar="LABELS", help="Labels of other images, used only for scoring.")],
+    out: o.Run,
+    minutes: o.Minutes = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    seeds: Annotated[int, Option(metavar="N", help="Three show the spread. More can be added later.")] = 1,
+    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Replace an axis, or add one.")] = None,
+    method: o.Method = None,
+    backbone: o.Backbone = None,
+    weights: o.Weights = None,
+    size: o.Size = None,
+    batch_size: o.BatchSize = None,
+    domain: o.Domain = None,
+    device: o.Device = None,
+    config: o.Config = None,
+    set: o.Set = None,
+    json: o.Json = False,
+) -> None:
+    """See whether a paper's finding holds on your images.
+
+    --minutes is for the whole study; --epochs and --steps are for each cell. On a CPU, use --backbone tiny.
+    """
+    call("study", locals())
+
+
+@app.command()
+def studies(json: o.Json = False) -> None:
+    """List the studies."""
+    call("studies", locals())
 
 
 @app.command()

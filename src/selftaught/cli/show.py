@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from selftaught.workflows.embed import Embedded
     from selftaught.workflows.evaluate import Evaluation
     from selftaught.workflows.export import Exported
-    from selftaught.workflows.finetune import Finetuned
+    from selftaught.workflows.finetuned import Finetuned
     from selftaught.workflows.fit import Fitted
     from selftaught.workflows.methods import Methods
     from selftaught.workflows.predict import Predicted
     from selftaught.workflows.pretrained import Pretrained
     from selftaught.workflows.report import Reported
     from selftaught.workflows.search import Found
+    from selftaught.workflows.studies import Studies
+    from selftaught.workflows.study import Studied
     from selftaught.workflows.suggest import Suggested
 
 console = Console(markup=False, emoji=False, highlight=False)
@@ -123,6 +125,26 @@ def methods(result: "Methods") -> None:
     line("Change any of these with --set KEY=VALUE. The defaults follow your data; these are for photos at 224 px.")
 
 
+def studies(result: "Studies") -> None:
+    for study in result.studies:
+        line(f"{study.name}: {study.question}")
+
+
+def study(result: "Studied") -> None:
+    rows = [
+        (
+            f"{'*' if row.options == result.best else ' '} {', '.join(row.options.values())}",
+            percent(row.validation),
+            (percent(row.accuracy) or "failed") + ("" if row.deviation is None else f" ± {100 * row.deviation:.1f}"),
+        )
+        for row in result.cells
+    ]
+    table((f"  {', '.join(result.cells[0].options)} (* wins)", "held-out labels", "test"), rows)
+    for finding in result.findings:
+        line(f"{finding.says} Here: {finding.verdict}; {finding.evidence}.")
+    line(f"report.html, results.csv and best.json, for pretrain --config, are in {result.out}.")
+
+
 def fit(result: "Fitted") -> None:
     rows = [
         (
@@ -143,6 +165,10 @@ demo = fit
 
 def finetune(result: "Finetuned") -> None:
     line(f"Trained on {result.labels:,} labels of {len(result.classes)} classes for {result.steps:,} steps.")
+    if result.iou:
+        table(("class", "IoU"), [(name, percent(value)) for name, value in result.iou.items()])
+    if result.iou or result.ap is not None:
+        line(result.verdict())
     if result.recall:
         table(("class", "recall"), [(name, percent(value)) for name, value in result.recall.items()])
         line(f"Test accuracy {percent(result.accuracy)}; balanced {percent(result.balanced_accuracy)}.")
@@ -160,7 +186,7 @@ def distill(result: "Distilled") -> None:
 def predict(result: "Predicted") -> None:
     if result.counts:
         table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
-    line(f"Wrote {result.images:,} {'predictions' if result.counts else 'pictures'} to {result.out}.")
+    line(f"Wrote {result.images:,} predictions to {result.out}.")
 
 
 def suggest(result: "Suggested") -> None:

@@ -37,8 +37,11 @@ class Images:
                 self.resident[start : start + 1024] = torch.tensor(store.images[start : start + 1024])
 
     def __reduce__(self) -> tuple[type, tuple]:
-        """Without the copy on the GPU: another process makes its own."""
-        return type(self), (self.store, self.device, self.rows, self.labels)
+        return type(self), (*self.elsewhere(), self.labels)
+
+    def elsewhere(self) -> tuple[Store, torch.device, np.ndarray]:
+        """What another process builds its own from, on its own GPU."""
+        return self.store, torch.device(self.device.type), self.rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -54,6 +57,20 @@ class Images:
 
     def send(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)
+
+
+class WithTargets(Images):
+    """Images with `targets`: a mask, or a table of boxes, for each."""
+
+    def __init__(self, store: Store, device: torch.device, rows: np.ndarray, targets: np.ndarray) -> None:
+        super().__init__(store, device, rows)
+        self.targets = targets
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return WithTargets, (*self.elsewhere(), self.targets)
+
+    def batch(self, items: np.ndarray) -> Batch:
+        return super().batch(items) | {"targets": self.send(self.targets[items])}
 
 
 class Mixed:

@@ -8,7 +8,7 @@ import torch
 
 from selftaught.data.batches import Batch, Images
 from selftaught.data.files import SUFFIXES as IMAGE_SUFFIXES
-from selftaught.data.files import Files, find_images
+from selftaught.data.files import Files, find_images, sample_rows
 from selftaught.data.parallel import read_all
 from selftaught.data.store import Store
 from selftaught.data.videos import SUFFIXES, frame_names, probe, split_frame
@@ -42,27 +42,32 @@ class Clips(Images):
         order = sorted(range(len(rows)), key=keys.__getitem__)
         super().__init__(store, device, rows[order])
         self.most_gap, clips = most_gap, np.unique([keys[place][0] for place in order], return_inverse=True)[1]
-        stride = max(1, store.images.shape[-1] // 32)
         self.motion = np.zeros((most_gap, len(self)))  # zero where five frames do not fit
         for gap in range(1, min(most_gap, (len(self) - 1) // 4) + 1):
-            blocks = np.array_split(np.arange(len(self) - gap), 1 + len(self) // 1024)
-            coarse = store.images[:, :, ::stride, ::stride]
-            change = np.concatenate(
-                [
-                    abs(coarse[self.rows[b]].astype(np.int16) - coarse[self.rows[b + gap]]).mean((1, 2, 3))
-                    for b in blocks
-                ]
-            )
+            change = self.change(self.rows[:-gap], self.rows[gap:])
             # The least of the four changes: two frames that are alike have no order.
             least = np.min([change[step * gap : len(self) - (4 - step) * gap] for step in range(4)], axis=0)
             self.motion[gap - 1, 2 * gap : -2 * gap] = least * (clips[: -4 * gap] == clips[4 * gap :])
+        some = sample_rows(len(self) - 1, 1000)
+        near, far = (self.change(self.rows[some], np.roll(self.rows, -gap)[some]) for gap in (1, len(self) // 2))
         require(
-            self.motion.any(),
+            self.motion.any() and np.median(near) <= 0.85 * np.median(far),  # or these are unrelated pictures
             f"{store.files.root} has no five frames in a row that move. Give videos, or a folder for each clip.",
         )
 
+    def change(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The mean difference between those rows of the store."""
+        stride = max(1, self.store.images.shape[-1] // 32)
+        coarse, blocks = (
+            self.store.images[:, :, ::stride, ::stride],
+            np.array_split(range(len(first)), 1 + len(first) // 1024),
+        )
+        return np.concatenate(
+            [abs(coarse[first[b]].astype(np.int16) - coarse[second[b]]).mean((1, 2, 3)) for b in blocks]
+        )
+
     def __reduce__(self) -> tuple[type, tuple]:
-        return Clips, (self.store, self.device, self.rows, self.most_gap)
+        return Clips, (*self.elsewhere(), self.most_gap)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         """In proportion to the motion, up to a cap, so that cuts and camera shakes do not crowd the rest out."""

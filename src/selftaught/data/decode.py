@@ -84,6 +84,12 @@ def decode(path: Path, at_least: int | None = None) -> Image.Image | Raster:
         return image
 
 
+def upright_shape(path: Path) -> tuple[int, int]:
+    """Height and width, as a viewer shows them."""
+    picture = decode(path)
+    return picture.values.shape[:2] if isinstance(picture, Raster) else picture.size[::-1]
+
+
 def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         start = file.read(32)

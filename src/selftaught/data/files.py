@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Files:
     def none_readable(self, skipped: list[Skipped]) -> UserError:
         examples = "; ".join(f"{item.path}: {item.reason}" for item in skipped[:3])
         return UserError(f"None of the {len(skipped)} image files in {self.root} can be used ({examples}).")
+
+
+def stem(name: str) -> str:
+    """The path without its extension."""
+    return str(PurePosixPath(name).with_suffix(""))
 
 
 def sample_rows(total: int, count: int) -> np.ndarray:

@@ -1,17 +1,20 @@
 """A user's renders, with their depth, normals and edges, dealt out beside the real images."""
 
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from selftaught.data.batches import Batch, Images
-from selftaught.data.files import Files, find_images
+from selftaught.data.files import Files, find_images, stem
+from selftaught.data.parallel import read_all
+from selftaught.data.pixels import Pixels
 from selftaught.data.store import Store, open_store
-from selftaught.data.survey import survey
-from selftaught.errors import require
+from selftaught.data.survey import some_values, survey
+from selftaught.errors import UserError, require
 
 FOLDERS = {"render": "image", "depth": "depth", "normal": "normal", "edge": "edge"}
+NO_SURFACE = 65_000  # renderers mark the sky with a depth beyond this, or with zero or NaN
 
 
 class WithRenders(Images):
@@ -39,32 +42,31 @@ def read_renders(folder: Path, side: int) -> dict[str, Store]:
     needed = [name for name in ("image", "depth", "normal") if not (folder / name).is_dir()]
     require(not needed, f"{folder} lacks the folders {', '.join(needed)}. Renders need image, depth and normal.")
     found = {layer: find_images(folder / name) for layer, name in FOLDERS.items() if (folder / name).is_dir()}
-    stems, stores = [_stem(name) for name in found["render"]], {}
+    stems, stores = [stem(name) for name in found["render"]], {}
     for layer, files in found.items():
-        names = {_stem(name): name for name in files}
-        missing = [stem for stem in stems if stem not in names]
+        names = {stem(name): name for name in files}
+        missing = [name for name in stems if name not in names]
         require(
             not missing,
             f"{files.root} has no file for the render {''.join(missing[:1])}. Add it, or remove the render.",
         )
-        files = Files.of(files.root, [names[stem] for stem in stems])
-        pixels = survey(files)
-        require(layer != "normal" or pixels.channels == 3, f"The files in {files.root} must have three bands: x, y, z.")
-        if pixels.low and pixels.high and layer != "render":  # zero must stay zero, which stretching would not leave it
-            top = max(pixels.high)
-            span = (
-                (0.0, top)
-                if layer != "normal"
-                else (-1.0, 1.0)
-                if min(pixels.low) < 0
-                else (0.0, 65535.0 if top > 2 else 1.0)
-            )
-            pixels = replace(pixels, low=span[:1] * pixels.channels, high=span[1:] * pixels.channels)
-        stores[layer] = open_store(files, side, pixels)
-        for item in stores[layer].files.skipped:
-            require(False, f"Cannot read {files.root / item.path}: {item.reason}. Replace it, or remove the render.")
+        files = Files.of(files.root, [names[name] for name in stems])
+        stores[layer] = open_store(files, side, survey(files) if layer == "render" else _unstretched(files, layer))
+        if skipped := stores[layer].files.skipped:
+            raise UserError(f"Cannot read {files.root / skipped[0].path}: {skipped[0].reason}. Replace it.")
     return stores
 
 
-def _stem(name: str) -> str:
-    return str(PurePosixPath(name).with_suffix(""))
+def _unstretched(files: Files, layer: str) -> Pixels:
+    """Zero must stay zero, in a depth as in a normal."""
+    pixels = survey(files)
+    require(layer != "normal" or pixels.channels == 3, f"The files in {files.root} must have three bands: x, y, z.")
+    if not pixels.high:
+        return pixels
+    sample = [values for _, values in read_all(some_values, files.sample(64), [], "Reading values")]
+    values = np.concatenate([values.ravel() for values, _, _ in sample])
+    if layer == "normal":
+        low, high = -1.0 if np.nanmin(values) < 0 else 0.0, sample[0][1]
+    else:
+        low, high = 0.0, float(values[values < NO_SURFACE].max(initial=1e-6))
+    return replace(pixels, low=(low,) * pixels.channels, high=(high,) * pixels.channels)

@@ -1,6 +1,7 @@
 """Text: sentences, one on each line; pairs of them, in a table; and batches of their tokens."""
 
 import csv
+import hashlib
 import io
 import math
 from collections.abc import Callable, Sequence
@@ -33,6 +34,10 @@ class Text:
             return self
         least = self.scores.min() + 0.8 * np.ptp(self.scores)
         return Text([row for row, score in zip(self.rows, self.scores, strict=True) if score >= least])
+
+
+def pair_hash(row: tuple[str, ...]) -> str:
+    return hashlib.sha256(repr(sorted(row[:2])).encode()).hexdigest()[:12]
 
 
 def read_text(source: str | Path) -> Text:
@@ -68,6 +73,11 @@ def _from_table(path: Path, content: str) -> Text:
     for row in rows:
         fits = len(row) == len(rows[-1]) <= 3 and all(row) and (not scored or math.isfinite(_number(row[2])))
         require(fits, f"{path}: each row needs two sentences, and perhaps a score or a third; but one is {row!r:.200}.")
+    for column in list(zip(*rows, strict=True))[: 2 if scored else 3]:
+        labels = all(math.isfinite(_number(cell)) for cell in column) or len(set(column)) <= min(50, len(column) // 10)
+        require(
+            not labels, f"{path} has a column of labels or numbers, such as {column[0]!r}. Keep only the sentences."
+        )
     return Text([row[:2] for row in rows], np.array([_number(row[2]) for row in rows])) if scored else Text(rows)
 
 
@@ -92,7 +102,7 @@ class Sentences:
         self.tokens = np.concatenate([np.concatenate(block) for block in blocks])
         self.lengths = np.array([len(ids) for block in blocks for ids in block]).reshape(len(text.rows), -1)
         self.starts = self.lengths.cumsum().reshape(self.lengths.shape) - self.lengths
-        self.batch_size, self.device = batch_size, device
+        self.batch_size, self.device = batch_size, torch.device(device.type)  # each process has its own GPU
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -48,7 +48,7 @@ def survey(files: Files) -> Pixels:
     return _measure_range(files.take(deep), channels, beside_8_bit=deep.sum() < readable)
 
 
-def _some_values(path: Path) -> tuple[np.ndarray, float, bool]:
+def some_values(path: Path) -> tuple[np.ndarray, float, bool]:
     """Some 50,000 of a file's values as (pixels, bands), their type's full scale, and whether the last is alpha."""
     raster = decode(path)
     assert isinstance(raster, Raster)
@@ -59,14 +59,14 @@ def _some_values(path: Path) -> tuple[np.ndarray, float, bool]:
 
 def _alpha_is_a_band(files: Files) -> bool:
     """Real transparency is mostly all or nothing; a measurement lies in between."""
-    sample = read_all(_some_values, files.sample(32), [], "Reading values")
+    sample = read_all(some_values, files.sample(32), [], "Reading values")
     between = [np.isin(values[:, -1], (0, full), invert=True).mean() for _, (values, full, _) in sample]
     return bool(between) and statistics.mean(between) > 0.5
 
 
 def _measure_range(files: Files, channels: int, beside_8_bit: bool) -> Pixels:
     parts = []
-    for _, (values, _, alpha) in read_all(_some_values, files.sample(SAMPLE), [], "Reading values"):
+    for _, (values, _, alpha) in read_all(some_values, files.sample(SAMPLE), [], "Reading values"):
         bands = values[:, :-1] if alpha and values.shape[1] != channels else values
         parts.append(np.broadcast_to(bands, (len(bands), channels)))
     if not parts:  # all damaged; decoding will say so

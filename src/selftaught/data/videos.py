@@ -38,14 +38,20 @@ def probe(path: Path) -> Probe:
         if not container.streams.video:
             raise ValueError("it has no picture")
         stream = container.streams.video[0]
-        count, rate = sum(packet.size > 0 for packet in container.demux(stream)), float(stream.guessed_rate or 25)
-        # Matroska does not list its frames, and a recording's rate may vary, so there only a large gap counts.
-        promised = 0.95 * stream.frames or 0.75 * float(stream.average_rate or 0) * (container.duration or 0) / 1e6
+        ends, count = dict.fromkeys(container.streams, 0.0), 0  # each stream's length, in seconds
+        for packet in container.demux():
+            if packet.size and (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = (start - (packet.stream.start_time or 0) + (packet.duration or 0)) * packet.time_base
+                ends[packet.stream] = max(ends[packet.stream], float(end))
+            count += packet.size > 0 and packet.stream is stream
+        # Matroska does not list its frames, only its length.
+        whole = count >= 0.95 * stream.frames and max(ends.values()) >= 0.9 * (container.duration or 0) / 1e6 - 0.2
     if count < 2:
         raise ValueError("it has only one frame; save that as an image" if count else "it has no frames")
-    if count < promised:
+    if not whole:
         raise ValueError(f"it is cut short after {count} frames; copy it again")
-    return Probe(count - 2 * (count > 8), rate)  # some codecs never give their last packets back as frames
+    # Some codecs never give their last packets back as frames.
+    return Probe(count - 2 * (count > 8), count / ends[stream] if ends[stream] else 25)
 
 
 def read_frame(path: Path, number: int) -> Image.Image:

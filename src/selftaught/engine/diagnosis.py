@@ -10,6 +10,10 @@ from selftaught.engine.step import PEAK
 
 def diagnose(history: list[Row], chance: float | None, images: int) -> list[str]:
     """What is wrong with the run as it stands."""
+    return collapse(history, images) or _stall(history, chance) + _spikes(history)
+
+
+def collapse(history: list[Row], images: int) -> list[str]:
     remedy = "Lower the rate (--set lr=...) or the weight decay (--set weight_decay=...)."
     checks = [row for row in history if "spread" in row]
     if checks and checks[-1]["spread"] < 0.02:
@@ -25,7 +29,7 @@ def diagnose(history: list[Row], chance: float | None, images: int) -> list[str]
             f"The projections have collapsed to about {ranks[-1]:.1f} dimensions, so the loss teaches nothing. "
             f"Keep the stop-gradient and the predictor. {remedy}"
         ]
-    return _stall(history, chance) + _spikes(history)
+    return []
 
 
 def _stall(history: list[Row], chance: float | None) -> list[str]:

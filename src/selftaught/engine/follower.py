@@ -1,8 +1,10 @@
 """What every process but the first does: take the leader's steps with it, until it sends the command's result."""
 
 import contextlib
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -50,7 +52,13 @@ def follow(team: Team) -> Any:
                 getattr(stepper, name)(*arguments)
 
 
+def _exit_with_leader() -> None:
+    os.read(0, 1)  # the pipe closes however the leader ends
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_exit_with_leader, daemon=True).start()
     rank, size, threads = map(int, sys.argv[1:4])
     try:
         with reporting_losses():

@@ -15,7 +15,7 @@ from selftaught.devices import best_precision, seeded, tuned
 from selftaught.engine import team
 from selftaught.engine.diagnosis import diagnose
 from selftaught.engine.monitors import Monitor, Row
-from selftaught.engine.plan import Budget, Plan, Runtime, make_plan, speed_up
+from selftaught.engine.plan import Budget, Plan, Runtime, chunk_for, make_plan, speed_up, time_step
 from selftaught.engine.records import CHECKPOINT, Position, Records
 from selftaught.engine.shared import SharedStepper
 from selftaught.engine.signals import stop_requests
@@ -57,6 +57,9 @@ def train(
     try:
         with tuned(device), seeded(seed), winograd(method):
             precision, others = runtime.precision or best_precision(device), team.current.get()
+            if others and method.settings.batch_size < 2 * others.size:
+                warn(f"A batch of {method.settings.batch_size} is too small for {others.size} processes. One takes it.")
+                others = None
             if others:
                 stepper: Stepper = SharedStepper(others, method, source, seed, precision)
             else:
@@ -64,8 +67,17 @@ def train(
             with closing(Records(folder, stepper)) as records:
                 return Loop(stepper, records, budget, runtime, monitor).run(title)
     except torch.OutOfMemoryError as error:
-        less = max(2, method.settings.batch_size // 4)
-        raise UserError(f"{device} ran out of memory. Add --set chunk_size={less} or less, or lower --size.") from error
+        less = max(2, method.settings.batch_size // team.size() // 4)
+        advice = f"Add --set chunk_size={min(less, (runtime.chunk_size or 2 * less) // 2)} or less, or lower --size."
+        raise UserError(f"{device} ran out of memory. {advice}") from error
+
+
+def seconds_per_step(method: Trainable, source: Source, device: torch.device, runtime: Runtime) -> float:
+    """As `train` would begin, before any compiling."""
+    with tuned(device), seeded(0), winograd(method):
+        stepper = Stepper(method, source, device, 0, runtime.precision or best_precision(device))
+        stepper.cut_into(chunk_for(stepper, runtime))
+        return time_step(stepper, patience=0.5, most=10)
 
 
 class Loop:
@@ -93,9 +105,9 @@ class Loop:
         expected = duration((steps - self.at.step) * self.plan.seconds_per_step)
         resumed = f"resuming at step {self.at.step:,} of " if self.at.step else ""
         say(f"{title}: {resumed}{steps:,} steps ({epochs:.3g} epochs): about {expected}.")
-        if (chunks := self.stepper.chunks) > 1:
-            seen = self.stepper.batch_size // self.stepper.processes // chunks
-            say(f"  The loss sees the whole batch, and batch norm {seen:,} images at a time ({chunks} chunks).")
+        if (parts := self.stepper.chunks * self.stepper.processes) > 1:
+            seen = self.stepper.batch_size // parts * (self.stepper.processes if self.stepper.shares_norm else 1)
+            say(f"  The loss sees the whole batch, and batch norm {seen:,} images at a time.")
         saved, warm = time.perf_counter(), False
         with progress_bar() as bar, stop_requests() as stop:
             task = bar.add_task(title, total=steps, completed=self.at.step)

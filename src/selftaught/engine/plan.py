@@ -97,9 +97,9 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
         )
         return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
 
-    chunk_size = affordable_chunk(stepper) if runtime.chunk_size is None else runtime.chunk_size
+    chunk_size = chunk_for(stepper, runtime)
     stepper.cut_into(chunk_size)
-    pace = _time_step(stepper, patience=min(5, budget.seconds_left() / 100), most=max(1, int(fixed or 400) // 20))
+    pace = time_step(stepper, patience=min(5, budget.seconds_left() / 100), most=max(1, int(fixed or 400) // 20))
     repays = lay_out(pace)[0] * pace > COMPILE_BEYOND.get(stepper.device.type, math.inf)
     compile = runtime.compile if runtime.compile is not None else repays and can_compile(stepper)
     require(
@@ -107,10 +107,14 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
         "Cannot compile: that needs a C++ compiler, Triton on a GPU, and a method of fixed shapes. Use compile=false.",
     )
     if speed_up(stepper, compile, runtime):
-        pace = _time_step(stepper, patience=2, most=200)
+        pace = time_step(stepper, patience=2, most=200)
     steps, checks = lay_out(pace)
     log_every = max(1, min(round(0.5 / pace), steps // 20, 100))
     return Plan(steps, compile, pace, log_every, log_every * math.ceil(steps / checks / log_every), chunk_size)
+
+
+def chunk_for(stepper: Stepper, runtime: Runtime) -> int:
+    return affordable_chunk(stepper) if runtime.chunk_size is None else runtime.chunk_size
 
 
 def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
@@ -130,7 +134,7 @@ def can_compile(stepper: Stepper) -> bool:
     return bool(stepper.method.fixed_shapes and has_triton and shutil.which(os.environ.get("CXX", "g++")))
 
 
-def _time_step(stepper: Stepper, patience: float, most: int) -> float:
+def time_step(stepper: Stepper, patience: float, most: int) -> float:
     """Seconds a step. The first is slow, as it claims memory, and counts only if no other is taken."""
     times: list[float] = []
     with stepper.rehearsal():

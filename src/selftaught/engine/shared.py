@@ -17,18 +17,16 @@ from torch.nn.parallel import DistributedDataParallel
 from selftaught.data.batches import Batch, Source
 from selftaught.engine.step import Stepper, each_output
 from selftaught.engine.team import Team
-from selftaught.errors import require
 from selftaught.method import Trainable
 
 
 class SharedStepper(Stepper):
     def __init__(self, team: Team, method: Trainable, source: Source, seed: int, precision: str) -> None:
         size, self.team = method.settings.batch_size, team
-        require(size >= 2 * team.size, f"A batch of {size} is too small for {team.size} processes. Use fewer.")
         self.order_others("begin", method, source, seed, precision)
         dist.barrier(team.orders)  # another machine may take a while to build its store
         super().__init__(method, source, team.device, seed, precision)
-        self.processes = team.size
+        self.processes, self.shares_norm = team.size, method.shared_norm and team.device.type == "cuda"
         self.share = slice(size * team.rank // team.size, size * (team.rank + 1) // team.size)
         self.replicas = [
             DistributedDataParallel(_Encoder(weights, partial(Stepper.encode, self, number)), init_sync=False)
@@ -49,7 +47,7 @@ class SharedStepper(Stepper):
         self.order_others("take", step, steps)
         with (
             _threads(self.team.threads),
-            shared_norm(self.method, self.method.shared_norm and self.device.type == "cuda"),
+            shared_norm(self.method, self.shares_norm),
         ):
             return super().take(step, steps)
 

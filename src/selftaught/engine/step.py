@@ -40,6 +40,7 @@ class Stepper(nn.Module):
         self.names: list[str] = []
         self.batch_size = method.settings.batch_size
         self.processes, self.share, self.chunks = 1, slice(0, self.batch_size), 1  # of each batch
+        self.shares_norm = False  # with other processes
         self.steps_per_epoch = len(source) // self.batch_size  # the remainder waits for another epoch's order
         self.order = lru_cache(1)(self.draw_order)
         self.make_views = torch.no_grad()(lambda batch: method.views(batch, Dice(batch["seeds"])))
@@ -76,13 +77,16 @@ class Stepper(nn.Module):
         items = self.order(epoch)[place * self.batch_size :][self.share]
         seeds = np.random.default_rng([self.seed, 1, step]).integers(2**32, size=self.batch_size)[self.share]
         torch.default_generator.manual_seed(int(seeds[0]))  # for dropout
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(int(seeds[0]))
         schedule = np.array([step / steps, *(phase.optim.rate(step, steps) for phase in self.phases)], np.float32)
         extra = {"seeds": to_device(seeds, self.device), "schedule": to_device(schedule, self.device)}
         return self.source.batch(items) | extra
 
     def compute(self, batch: Batch) -> Tensor:
         progress, *rates = batch["schedule"]
-        whole, views = self.whole(batch), self.make_views(batch) if self.chunks == 1 else []
+        whole = self.whole(batch)
+        views = self.make_views(batch) if self.chunks == 1 else []
         figures, results, norms = {}, [], []
         for number, (phase, optimizer, rate) in enumerate(zip(self.phases, self.optimizers, rates, strict=True)):
             assert isinstance(optimizer, Optimizer)
@@ -120,7 +124,7 @@ class Stepper(nn.Module):
             outputs = self.encode(phase, self.make_views(rows_of(batch, part)))
             return each_output(lambda output: output, part.stop - part.start, outputs)
 
-        with torch.no_grad(), torch.random.fork_rng([self.device] * (self.device.type == "cuda")):  # dropout repeats
+        with torch.no_grad(), _same_dropout_after(self.device):
             encoded = [encode(part) for part in parts]
         cache = [torch.cat(column, dim=1) for column in zip(*map(_as_tuple, encoded), strict=True)]
         leaves = [tensor.requires_grad_() for tensor in cache if tensor.is_floating_point()]
@@ -199,6 +203,12 @@ def each_output(function: Callable[[Tensor], Tensor], images: int, outputs: Any)
         "(views, batch, ...), or a tuple of them.",
     )
     return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)
+
+
+def _same_dropout_after(device: torch.device) -> AbstractContextManager:
+    return (
+        torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)
+    )
 
 
 def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:

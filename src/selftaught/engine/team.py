@@ -7,8 +7,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
@@ -76,7 +77,8 @@ def reporting_losses() -> Iterator[None]:
         yield
     except RuntimeError as error:  # gloo's errors have no class of their own
         if isinstance(error, dist.DistError) or "gloo" in str(error) or "by peer" in str(error):
-            raise ConnectionError(LOST) from error
+            said = LOST if dist.is_initialized() else "The processes could not meet. Check MASTER_ADDR and MASTER_PORT."
+            raise ConnectionError(f"{said} ({str(error).partition(chr(10))[0][-160:]})") from error
         raise
 
 
@@ -99,12 +101,22 @@ def _started(count: int, kind: str) -> Iterator[Team]:
         for name in {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys():
             os.environ[name] = socket.if_indextoname(1)
             stack.callback(os.environ.pop, name)
+        stack.callback(lambda: dist.is_initialized() and dist.destroy_process_group())  # after the followers have gone
         for rank in range(1, count):
-            words = [sys.executable, "-m", "selftaught.engine.follower", *map(str, (rank, count, threads, kind))]
-            paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+            words = ["-P", "-m", "selftaught.engine.follower", *map(str, (rank, count, threads, kind)), rendezvous]
+            paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
             # In a session of its own, so that Ctrl-C reaches only the leader, which saves first.
-            follower = subprocess.Popen([*words, rendezvous], env=os.environ | paths, stdout=2, start_new_session=True)
+            follower = subprocess.Popen(
+                [sys.executable, *words], env=paths, stdin=subprocess.PIPE, stdout=2, start_new_session=True
+            )
             stack.callback(stack.enter_context(follower).kill)
-        team = Team(Place(0, count, 0), kind, rendezvous, threads)
-        stack.callback(dist.destroy_process_group)
-        yield team
+            if kind == "cuda":
+                threading.Thread(target=_abort_after, args=[follower], daemon=True).start()
+        yield Team(Place(0, count, 0), kind, rendezvous, threads)
+
+
+def _abort_after(follower: subprocess.Popen) -> None:
+    """NCCL does not notice that a process on the same machine has died, and would wait until its timeout."""
+    if follower.wait() and (group := dist.group.WORLD):
+        with suppress(RuntimeError):  # it may be closing anyway
+            group.abort()

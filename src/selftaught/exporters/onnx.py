@@ -34,6 +34,8 @@ def write(model: Model, path: Path) -> None:
     import onnx
     import onnxruntime
 
+    size = sum(weight.nbytes for weight in model.backbone.parameters())
+    require(size < 2e9, f"An ONNX file holds under 2 GB, and this model has {size / 1e9:.1f}. Distil it first.")
     steps = model.preprocessing
     sample = torch.rand(3, steps.pixels.channels, steps.size, steps.size, generator=torch.Generator().manual_seed(0))
     graph = Graph(model.to(memory_format=torch.contiguous_format)).eval()

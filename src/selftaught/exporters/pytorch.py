@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from selftaught.atomic import replacing, write_json
+from selftaught.console import warn
 from selftaught.errors import require
 from selftaught.model import Model
 from selftaught.model.folder import write_tensors
@@ -27,9 +28,14 @@ TORCHVISION = (
 def write(model: Model, library: str, weights: Path, config: Path, script: Path) -> None:
     """Changes `model`."""
     name = model.architecture.name
-    require(in_timm(name), f"{library} has no network like this one ({name}). Use --format onnx.")
+    require(
+        in_timm(name) and not model.architecture.layer_norm,
+        f"{library} has no network like this one ({name}). Use --format onnx.",
+    )
     name = timm_name(name).partition(".")[0]
     require(library == "timm" or name in TORCHVISION, f"torchvision has no {name} like timm's. Use --format timm.")
+    if model.layer or model.preprocessing.edges:
+        warn(f"This model is cut short or reads edges, which the weights cannot say. Load it with {script.name}.")
     if model.classes:
         _attach_classifier(model)
     state: dict[str, Tensor] = {key: value.contiguous() for key, value in model.backbone.state_dict().items()}

@@ -46,6 +46,7 @@ METHODS: dict[str, type[Method] | type[TextMethod]] = {
 }
 
 __all__ = [
+    "MAE",
     "METHODS",
     "Distill",
     "Finetune",

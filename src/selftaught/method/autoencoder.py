@@ -51,9 +51,6 @@ class Autoencoder(Pretext):
     def encode(self, views: list[Tensor]) -> Outputs:
         return self.by_image(squared_error(self.reconstruct(views[0]), views[0]))
 
-    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return outputs[0].mean()
-
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         x = views[0]
         return {"psnr": psnr(self.reconstruct(x), x), "trivial_psnr": psnr(x.mean(0, keepdim=True), x)}

@@ -35,10 +35,10 @@ class BarlowTwins(Projected):
     @classmethod
     def defaults(cls, job: Job) -> BarlowTwinsSettings:
         batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
-        lr = scaling.rate_for(batch, 1.6, 2048)
+        lr = scaling.rate_for(batch, 8.0 if job.small else 1.6, 2048)
         return BarlowTwinsSettings(
             augment=scaling.byol_views(job),
-            optim=Optim("lars", lr, weight_decay=1e-6, warmup=0.05),
+            optim=Optim("lars", lr, weight_decay=1e-6 / width, warmup=0.05),
             batch_size=batch,
             hidden_width=width,
             output_width=width,
@@ -58,4 +58,5 @@ class BarlowTwins(Projected):
         )
 
     def chance(self) -> float:
-        return 1.0
+        """Unrelated dimensions still correlate a little, in a finite batch."""
+        return 1 + (1 + self.settings.redundancy * self.settings.output_width) / self.settings.batch_size

@@ -10,7 +10,7 @@ from selftaught.data.batches import Batch
 from selftaught.method.optim import Optim
 from selftaught.method.trainable import Trainable
 from selftaught.model import Model
-from selftaught.model.painters import Painter
+from selftaught.model.task_nets import TaskNet
 from selftaught.nets.backbones import is_resnet
 from selftaught.nets.small import SMALL
 from selftaught.settings import within
@@ -65,12 +65,12 @@ class Method(Trainable):
     public_start: ClassVar[bool] = False  # start from public weights unless told otherwise
     model: Model
     settings: Settings
-    painter: Painter | None  # for `predict`
+    task_net: TaskNet | None  # for `predict`
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__()
         self.model, self.settings = model, settings
-        self.painter = None
+        self.task_net = None
         self.sides = model.side_at(settings.augment.view_scale), model.side_at(settings.augment.local_scale)
 
     @classmethod
@@ -78,7 +78,7 @@ class Method(Trainable):
         raise NotImplementedError
 
     @classmethod
-    def backbone(cls, side: int) -> str | None:
+    def default_backbone(cls, side: int) -> str | None:
         """The default for images of about `side` pixels, if it is not the usual one."""
         return None
 

@@ -12,10 +12,10 @@ from selftaught.errors import require
 from selftaught.losses.pixels import psnr, rebalanced_bins, squared_error
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.optim import Optim
 from selftaught.method.pretext import Outputs, Pretext, PretextSettings
 from selftaught.model import Model
-from selftaught.model.painters import Colouriser, Options
+from selftaught.model.painters import Colouriser
+from selftaught.model.task_nets import Options
 from selftaught.views import Dice, Views, lab
 
 GREY = 5  # an image with no |a| or |b| above this teaches nothing
@@ -34,17 +34,16 @@ class Colorization(Pretext):
     paper = "https://arxiv.org/abs/1603.08511"
     task = "its colours reach a PSNR of {psnr:.1f} dB, where grey has {trivial_psnr:.1f}"
     settings: ColorizationSettings
-    painter: Colouriser
+    task_net: Colouriser
 
     @classmethod
     def defaults(cls, job: Job) -> ColorizationSettings:
-        optim = Optim("adamw", lr=3e-3, weight_decay=0.05, beta2=0.99)
-        return ColorizationSettings(Views(views=1, area=(0.5, 1.0)), optim, scaling.batch_for(job, 64))
+        return ColorizationSettings(Views(views=1, area=(0.5, 1.0)), scaling.muon(job), scaling.batch_for(job, 64))
 
     def __init__(self, model: Model, settings: ColorizationSettings) -> None:
         super().__init__(model, settings)
         require(model.architecture.channels == 3, NEEDS_COLOUR)
-        self.painter = Colouriser(model, Options(self.sides[0], bins=settings.loss == "bins", vivid=settings.vivid))
+        self.task_net = Colouriser(model, Options(self.sides[0], bins=settings.loss == "bins", vivid=settings.vivid))
 
     def vet(self, images: Tensor) -> None:
         require(lab.to_lab(images)[:, 1:].abs().max() > GREY, NEEDS_COLOUR)
@@ -52,7 +51,7 @@ class Colorization(Pretext):
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """The crop; its ab at the decoder's side; each pixel's five nearest bins, and their shares."""
         x, _ = self.crops(batch, dice)
-        ab, (a, b) = F.adaptive_avg_pool2d(lab.to_lab(x)[:, 1:], self.painter.decoder.side), self.painter.bins.T
+        ab, (a, b) = F.adaptive_avg_pool2d(lab.to_lab(x)[:, 1:], self.task_net.decoder.side), self.task_net.bins.T
         squares, bins = ((ab[:, 0, ..., None] - a) ** 2 + (ab[:, 1, ..., None] - b) ** 2).topk(5, largest=False)
         return [x, ab, bins.movedim(3, 1), (-squares / (2 * 5**2)).softmax(3).movedim(3, 1)]
 
@@ -60,17 +59,14 @@ class Colorization(Pretext):
         """Each crop's loss, and how much of it each bin covers."""
         x, ab, bins, shares = views
         if self.settings.loss == "l2":
-            losses = squared_error(self.painter(x), ab / 110)
+            losses = squared_error(self.task_net(x), ab / 110)
         else:
-            losses = rebalanced_bins(self.painter(x), bins, shares, self.painter.weights())
-        cover = shares.new_zeros(len(x), len(self.painter.bins)).scatter_add_(1, bins.flatten(1), shares.flatten(1))
+            losses = rebalanced_bins(self.task_net(x), bins, shares, self.task_net.weights())
+        cover = shares.new_zeros(len(x), len(self.task_net.bins)).scatter_add_(1, bins.flatten(1), shares.flatten(1))
         return self.by_image(losses * (ab.abs().amax((1, 2, 3)) > GREY), cover / ab[0, 0].numel())
 
-    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return outputs[0].mean()
-
     def commit(self, outputs: Outputs, batch: Batch, progress: Tensor) -> None:
-        self.painter.prior.lerp_(outputs[1].mean((0, 1)), 0.05)
+        self.task_net.prior.lerp_(outputs[1].mean((0, 1)), 0.05)
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         grey, painted, x = self.pictures(views).values()
@@ -78,4 +74,4 @@ class Colorization(Pretext):
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         grey = lab.without_colour(views[0])
-        return {"grey": grey, "coloured": self.painter.paint(grey, torch.empty(0)), "true": views[0]}
+        return {"grey": grey, "coloured": self.task_net.paint(grey, torch.empty(0)), "true": views[0]}

@@ -24,11 +24,13 @@ from selftaught.views import Dice, Views
 class DeepClusterSettings(PretextSettings):
     clusters: int
     pca_width: int
+    cluster_every: int  # epochs; a small set's epoch is too short for the classifier, which starts anew each time
     edges: bool = True  # the backbone reads Sobel edges, now and ever after, or it would cluster by colour
 
     def __post_init__(self) -> None:
         super().__post_init__()
         within(self, 2, 2**20, "clusters", "pca_width")
+        within(self, 1, 2**20, "cluster_every")
 
 
 class DeepCluster(Pretext):
@@ -42,10 +44,12 @@ class DeepCluster(Pretext):
 
     @classmethod
     def defaults(cls, job: Job) -> DeepClusterSettings:
+        batch = scaling.batch_for(job, 256)
         return DeepClusterSettings(
             augment=Views(views=1, area=(0.25 if job.small else 0.08, 1.0)),
             optim=Optim("sgd", lr=0.05, weight_decay=1e-5, warmup=0.0, schedule="constant"),
-            batch_size=scaling.batch_for(job, 256),
+            batch_size=batch,
+            cluster_every=math.ceil(100 * batch / job.images),
             clusters=min(10_000, max(4, job.images // 128)),
             pca_width=max(2, min(256, job.width // 8, job.images // 8)),
         )
@@ -61,7 +65,7 @@ class DeepCluster(Pretext):
         self.register_buffer("stability", torch.zeros(()))
 
     def reviews(self, epoch: int) -> bool:
-        return True
+        return epoch % self.settings.cluster_every == 0
 
     def review(self, features: Tensor, rng: np.random.Generator) -> None:
         from sklearn.metrics import normalized_mutual_info_score
@@ -101,5 +105,5 @@ class DeepCluster(Pretext):
         ranked = scores[:, scores.argmax(1)].fill_diagonal_(-1).argsort(0, descending=True)
         return {"image": x} | {name: x[rows] for name, rows in zip(("nearest", "next"), ranked, strict=False)}
 
-    def chance(self) -> float | None:
+    def chance(self) -> float:
         return math.log(self.settings.clusters)

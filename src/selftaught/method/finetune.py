@@ -66,7 +66,7 @@ class Finetune(Method):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.modules():
+        for module in self.model.modules():
             if self.settings.freeze_norm and isinstance(module, BatchNorm):
                 module.eval()
         return self

@@ -13,7 +13,9 @@ from selftaught.method.critics import Critic
 from selftaught.method.optim import Optim
 from selftaught.method.pretext import Adversarial, AdversarialSettings, Outputs
 from selftaught.model import Model
-from selftaught.model.painters import Filler, Options
+from selftaught.model.painters import Filler
+from selftaught.model.task_nets import Options
+from selftaught.settings import within
 from selftaught.views import Dice, Views
 from selftaught.views.holes import Shape, draw_holes
 
@@ -22,6 +24,10 @@ from selftaught.views.holes import Shape, draw_holes
 class InpaintingSettings(AdversarialSettings):
     mask: Shape = "region"  # a hole that never moves teaches only its own border
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0, 1, "adversarial")
+
 
 class Inpainting(Adversarial):
     name = "inpainting"
@@ -29,7 +35,7 @@ class Inpainting(Adversarial):
     paper = "https://arxiv.org/abs/1604.07379"
     task = "its fillings reach a PSNR of {psnr:.1f} dB, where the mean of the rest has {trivial_psnr:.1f}"
     settings: InpaintingSettings
-    painter: Filler
+    task_net: Filler
 
     @classmethod
     def defaults(cls, job: Job) -> InpaintingSettings:
@@ -38,7 +44,7 @@ class Inpainting(Adversarial):
 
     def __init__(self, model: Model, settings: InpaintingSettings) -> None:
         super().__init__(model, settings)
-        self.painter = Filler(model, Options(self.sides[0]))
+        self.task_net = Filler(model, Options(self.sides[0]))
         self.critic = Critic(model.architecture.channels, self.sides[0])
 
     def critics(self) -> list[nn.Module]:
@@ -54,24 +60,21 @@ class Inpainting(Adversarial):
 
     def encode(self, views: list[Tensor]) -> Outputs:
         (x, holes), weight = views, self.settings.adversarial
-        filling = self.painter(x, holes)
+        filling = self.task_net(x, holes)
         losses = (1 - weight) * squared_error(2 * filling, 2 * x, holes)  # the paper's pixels span -1 to 1
         return self.by_image(losses + weight * taken_for(True, self.criticise(filling, holes)) if weight else losses)
-
-    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return outputs[0].mean()
 
     def judge(self, views: list[Tensor]) -> Outputs:
         x, holes = views
         with torch.no_grad():
-            filling = self.painter(x, holes)
+            filling = self.task_net(x, holes)
         return self.by_image(self.criticise(x, holes), self.criticise(filling, holes))
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         x, holes = views
         mean = (x * ~holes).sum((2, 3), keepdim=True) / (~holes).sum((2, 3), keepdim=True)
-        return {"psnr": psnr(self.painter(x, holes), x, holes), "trivial_psnr": psnr(mean, x, holes)}
+        return {"psnr": psnr(self.task_net(x, holes), x, holes), "trivial_psnr": psnr(mean, x, holes)}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         x, holes = views
-        return {"holed": x.masked_fill(holes, 1), "filled": self.painter.paint(x, holes), "true": x}
+        return {"holed": x.masked_fill(holes, 1), "filled": self.task_net.paint(x, holes), "true": x}

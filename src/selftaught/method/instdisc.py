@@ -41,13 +41,19 @@ class InstDisc(Projected):
     paper = "https://arxiv.org/abs/1805.01978"
     epochs = 200
     settings: InstDiscSettings
-    log_z: Tensor
 
     @classmethod
     def defaults(cls, job: Job) -> InstDiscSettings:
         return InstDiscSettings(
             augment=replace(scaling.INSTDISC_VIEWS, views=1),
-            optim=Optim("sgd", 0.03, 5e-4 if job.small else 1e-4, warmup=0.0, schedule="step", decay_all=True),
+            optim=Optim(
+                "sgd",
+                0.01 if job.small else 0.03,
+                5e-4 if job.small else 1e-4,
+                warmup=0.0,
+                schedule="step",
+                decay_all=True,
+            ),
             batch_size=scaling.batch_for(job, 256),
             hidden_width=None,
             output_width=128,
@@ -56,25 +62,17 @@ class InstDisc(Projected):
         )
 
     def layers(self) -> list[Layer]:
-        return [
-            Layer(
-                self.settings.output_width,
-                norm=__import__("os").environ.get("HN")
-                or ("plain" if self.settings.hidden_width in (1, 3) else "none"),
-                relu=False,
-            )
-        ]
+        """Without batch norm all projections start alike, and the network only runs from the bank's mean."""
+        return [Layer(self.settings.output_width, norm="plain", relu=False)]
 
     def allocate(self, images: int) -> None:
         self.bank = Bank(images, self.settings.output_width)
-        self.register_buffer("log_z", torch.zeros(()))
 
     def reviews(self, epoch: int) -> bool:
         return epoch == 0
 
     def review(self, features: Tensor, rng: np.random.Generator) -> None:
-        """A bank of random rows would teach noise for a whole epoch, which is much of a short run."""
-        self.bank.update(torch.arange(len(features), device=features.device), self.model.head(features), 0)
+        self.bank.fill(self.model.head(features))
 
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
         rows, temperature = self.bank.rows, self.settings.temperature
@@ -82,16 +80,10 @@ class InstDisc(Projected):
         if self.settings.loss == "softmax":
             return info_nce(queries, rows[index], index, rows, torch.arange(len(rows), device=z.device), temperature)
         noise, _ = self.bank.sample(self.settings.negatives, batch["seeds"])
-        return noise_contrastive(queries, rows[index], noise, len(rows), self.partition(z, batch), temperature)
-
-    def partition(self, z: Tensor, batch: Batch) -> Tensor:
-        """log Z, estimated on the first batch and then held."""
-        noise, _ = self.bank.sample(self.settings.negatives, batch["seeds"])
-        estimate = log_partition(z[0], noise, len(self.bank.rows), self.settings.temperature)
-        return torch.where((self.log_z == 0) | (self.settings.hidden_width in (2, 3)), estimate, self.log_z)
+        log_z = log_partition(queries, noise, len(rows), temperature)
+        return noise_contrastive(queries, rows[index], noise, len(rows), log_z, temperature)
 
     def commit(self, z: Tensor, batch: Batch, progress: Tensor) -> None:
-        self.log_z.copy_(self.partition(z, batch))
         self.bank.update(batch["index"], unit(z).mean(0), self.settings.bank_momentum)
 
     def chance(self) -> float:

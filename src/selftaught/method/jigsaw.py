@@ -11,7 +11,6 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.optim import Optim
 from selftaught.method.pretext import Outputs, PretextSettings, Quiz
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
@@ -58,7 +57,7 @@ class Jigsaw(Quiz):
     @classmethod
     def defaults(cls, job: Job) -> JigsawSettings:
         augment = Views(views=1, area=(0.7, 1.0), grey=0.3)  # grey hides the lens's colour fringes
-        return JigsawSettings(augment, Optim("sgd", lr=0.1, weight_decay=5e-4), scaling.batch_for(job, 64))
+        return JigsawSettings(augment, scaling.muon(job), scaling.batch_for(job, 64))
 
     def __init__(self, model: Model, settings: JigsawSettings) -> None:
         super().__init__(model, settings)

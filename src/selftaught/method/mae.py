@@ -45,7 +45,7 @@ class MAE(Method):
     settings: MAESettings
 
     @classmethod
-    def backbone(cls, side: int) -> str:
+    def default_backbone(cls, side: int) -> str:
         return MINI_VIT if side <= 64 else "vit_small_patch16_224"
 
     @classmethod

@@ -70,6 +70,10 @@ class Bank(nn.Module):
         self.rows.index_copy_(0, index, self.blend(index, z, momentum))
         self.seen.index_fill_(0, index, True)
 
+    def fill(self, z: Tensor) -> None:
+        """With every image's projection. Random rows would teach noise for an epoch, which is much of a short run."""
+        self.update(torch.arange(len(z), device=z.device), z, momentum=0)
+
     def sample(self, count: int, seeds: Tensor) -> tuple[Tensor, Tensor]:
         """Rows drawn evenly, and their images. One draw serves the whole batch, which makes it one matrix product."""
         owners = Dice(seeds[:1]).bits(count)[0] % len(self.rows)

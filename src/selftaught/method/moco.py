@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from selftaught.method.memory import Bank, Queue, follow, frozen_copy
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
 from selftaught.model import Model
+from selftaught.nets.backbones import with_layer_norm
 from selftaught.nets.heads import Layer
 from selftaught.settings import within
 
@@ -28,7 +30,7 @@ class MoCoSettings(ContrastiveSettings):
     head: Literal["linear", "nonlinear"] = "linear"
     # Where keys come from. The last two train end to end on the batch, with one encoder or with two.
     dictionary: Literal["queue", "bank", "batch", "two-encoders"] = "queue"
-    batch_norm: Literal["shuffled", "local", "global"] = "shuffled"
+    batch_norm: Literal["shuffled", "local", "global", "layer"] = "shuffled"  # the last swaps it for layer norm
     norm_groups: int = 4  # in each process; they stand in for the paper's GPUs
     symmetric: bool = False  # every main view gives keys, not just the first
 
@@ -51,7 +53,14 @@ class MoCoV1(Projected):
         batch = scaling.batch_for(job, 256)
         return MoCoSettings(
             augment=scaling.INSTDISC_VIEWS,
-            optim=Optim("sgd", 0.03, 5e-4 if job.small else 1e-4, warmup=0.0, schedule="step", decay_all=True),
+            optim=Optim(
+                "sgd",
+                0.03 * min(1, batch / 128),
+                5e-4 if job.small else 1e-4,
+                warmup=0.0,
+                schedule="step",
+                decay_all=True,
+            ),
             batch_size=batch,
             hidden_width=None,
             output_width=128,
@@ -62,7 +71,12 @@ class MoCoV1(Projected):
 
     def __init__(self, model: Model, settings: MoCoSettings) -> None:
         super().__init__(model, settings)
-        self.shared_norm = settings.batch_norm == "global"
+        self.shared_norm = settings.batch_norm in ("global", "layer")
+        if settings.batch_norm == "layer":
+            model.architecture, model.backbone = (
+                replace(model.architecture, layer_norm=True),
+                with_layer_norm(model.backbone),
+            )
         if settings.dictionary == "queue":
             self.keys, self.queue = frozen_copy(model), Queue(settings.negatives, settings.output_width)
         elif settings.dictionary == "two-encoders":
@@ -75,6 +89,12 @@ class MoCoV1(Projected):
     def allocate(self, images: int) -> None:
         if self.settings.dictionary == "bank":
             self.bank = Bank(images, self.settings.output_width)
+
+    def reviews(self, epoch: int) -> bool:
+        return epoch == 0 and self.settings.dictionary == "bank"
+
+    def review(self, features: Tensor, rng: np.random.Generator) -> None:
+        self.bank.fill(self.model.head(features))
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
         """Queries, and keys unless the bank holds them."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.losses.contrastive import multiview_nce
 from selftaught.method.base import Job
-from selftaught.method.optim import USUAL
 from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.method.scaling import muon
 from selftaught.nets.heads import Layer
 from selftaught.views import Views
 
@@ -30,7 +30,7 @@ class Multiview(Projected):
         colour = Views(jitter=0.8, brightness=0.5, contrast=0.5, saturation=0.5, hue=0.12, grey=0.2)
         return ContrastiveSettings(
             augment=replace(colour, views=4, view_scale=0.5, area=(0.1, 0.6)),
-            optim=replace(USUAL["muon"], backbone_rate=0.02 if job.delicate else 1.0),
+            optim=muon(job),
             batch_size=job.batch(64 if job.size > 64 and job.images < 20_000 else 128),
             temperature=0.25,
             hidden_width=512 if small else 2048,

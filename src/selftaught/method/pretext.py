@@ -32,6 +32,10 @@ class Pretext(Method):
         (x,) = self.settings.augment(batch["images"], batch["aspect"], dice, (side or self.sides[0], 0))
         return x, dice.repeat(self.settings.augment.views)
 
+    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
+        """Where `encode` gives each crop's own loss first."""
+        return outputs[0].mean()
+
     def by_image(self, *rows: Tensor, each: int = 1) -> Outputs:
         """Tensors with `each` rows for every crop, in the shape that `encode` returns."""
         return tuple(tensor.unflatten(0, (each * self.settings.augment.views, -1)) for tensor in rows)
@@ -63,7 +67,8 @@ class AdversarialSettings(PretextSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 0, math.inf, "adversarial", "critic_rate")
+        within(self, 0, math.inf, "adversarial")
+        within(self, 1e-6, math.inf, "critic_rate")
 
 
 class Adversarial(Pretext):

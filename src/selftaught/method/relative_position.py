@@ -8,7 +8,6 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.optim import Optim
 from selftaught.method.pretext import Outputs, PretextSettings, Quiz
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
@@ -40,7 +39,7 @@ class RelativePosition(Quiz):
     @classmethod
     def defaults(cls, job: Job) -> RelativePositionSettings:
         """Colour fringes are finer than a small image's pixels, so there it drops colour less often."""
-        optim, batch = Optim("sgd", lr=0.1, weight_decay=5e-4), scaling.batch_for(job, 64)
+        optim, batch = scaling.muon(job), scaling.batch_for(job, 64)
         return RelativePositionSettings(Views(views=1, area=(0.7, 1.0)), optim, batch, 0.1 if job.small else 1.0)
 
     def __init__(self, model: Model, settings: RelativePositionSettings) -> None:

@@ -7,7 +7,6 @@ from selftaught.data.batches import Batch
 from selftaught.errors import require
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.optim import Optim
 from selftaught.method.pretext import Outputs, PretextSettings, Quiz
 from selftaught.model import Model
 from selftaught.views import Dice, Views
@@ -21,8 +20,7 @@ class Rotation(Quiz):
 
     @classmethod
     def defaults(cls, job: Job) -> PretextSettings:
-        optim = Optim("sgd", lr=0.1, weight_decay=5e-4, schedule="step")
-        return PretextSettings(Views(views=1, area=(0.6, 1.0)), optim, scaling.batch_for(job, 64))
+        return PretextSettings(Views(views=1, area=(0.6, 1.0)), scaling.muon(job), scaling.batch_for(job, 64))
 
     def __init__(self, model: Model, settings: PretextSettings) -> None:
         super().__init__(model, settings)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from selftaught.method.base import Job
+from selftaught.method.optim import USUAL, Optim
 from selftaught.views import Views
 
 INSTDISC_VIEWS = Views(area=(0.2, 1.0), jitter=1.0, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.4, grey=0.2)
@@ -26,6 +27,10 @@ def byol_views(job: Job) -> Views:
     return replace(
         moco_views(job), area=area, saturation=0.2, blur=0.0 if job.small else 0.55, solarise=0.1, lopsided=True
     )
+
+
+def muon(job: Job) -> Optim:
+    return replace(USUAL["muon"], backbone_rate=0.02 if job.delicate else 1.0)
 
 
 def power_of_two(about: float, least: int, most: int) -> int:

@@ -45,7 +45,12 @@ class SimCLR(Projected):
         batch = scaling.batch_for(job, 4096)
         return SimCLRSettings(
             augment=scaling.simclr_views(job),
-            optim=Optim("lars", 0.075 * math.sqrt(batch), weight_decay=1e-4 if job.small else 1e-6, warmup=0.1),
+            optim=Optim(
+                "lars",
+                (0.2 if job.small else 0.075) * math.sqrt(batch),
+                weight_decay=1e-4 if job.small else 1e-6,
+                warmup=0.1,
+            ),
             batch_size=batch,
             hidden_width=None,
             output_width=128,

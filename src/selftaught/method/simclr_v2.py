@@ -43,7 +43,9 @@ class SimCLRV2(SimCLR):
     @classmethod
     def defaults(cls, job: Job) -> SimCLRV2Settings:
         v1 = super().defaults(job)
-        optim = replace(v1.optim, lr=0.1 * math.sqrt(v1.batch_size), weight_decay=1e-4, warmup=0.05)
+        optim = replace(
+            v1.optim, lr=(0.2 if job.small else 0.1) * math.sqrt(v1.batch_size), weight_decay=1e-4, warmup=0.05
+        )
         return SimCLRV2Settings(
             **vars(replace(v1, optim=optim, temperature=0.2 if job.small else 0.1)),
             memory=scaling.queue_size(job, 65536),

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from selftaught.data.batches import Batch
 from selftaught.data.sentences import Text
+from selftaught.errors import require
 from selftaught.losses.dictionary import info_nce
 from selftaught.losses.vectors import unit
 from selftaught.method.optim import Optim
@@ -50,6 +51,11 @@ class SimCSE(TextMethod):
         self.head = torch.nn.Sequential()
         if settings.pooling == "first":
             self.head.extend([torch.nn.Linear(model.width, model.width), torch.nn.Tanh()])
+
+    def vet(self, text: Text) -> None:
+        drops = any(isinstance(module, torch.nn.Dropout) and module.p for module in self.model.modules())
+        problem = f"{self.model.name} has no dropout, so a sentence's two views would be the same."
+        require(drops or len(text.rows[0]) > 1, f"{problem} Give pairs, or choose another --backbone.")
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """(sentences in a row, batch, length). A lone sentence comes twice, and dropout makes the two differ."""

@@ -26,6 +26,7 @@ class SimSiamSettings(ProjectedSettings):
     head_layers: int = 3
     stop_gradient: bool = True
     predictor: Literal["constant", "decayed", "frozen", "none"] = "constant"  # the first two are of its rate
+    predictor_rate: float = 1.0  # as a share of lr
     # Batch norm in the heads: in hidden layers; at the projector's output too; at the predictor's too.
     head_norm: Literal["none", "hidden", "projector", "all"] = "projector"
     similarity: Literal["cosine", "cross-entropy"] = "cosine"
@@ -37,6 +38,7 @@ class SimSiamSettings(ProjectedSettings):
         super().__post_init__()
         within(self, 1, 8, "head_layers")
         within(self, 1, 2**31, "alternation")
+        within(self, 0, 1000, "predictor_rate")
         within(self, 0, 0.999, "target_momentum")
         require(self.symmetric or self.all_views % 2 == 0, "symmetric=false pairs the views. Make their number even.")
         averaged = self.target_momentum and self.similarity != "cosine"
@@ -84,7 +86,11 @@ class SimSiam(Projected):
             self.bank = Bank(images, self.settings.output_width)
 
     def groups(self) -> list[Group]:
-        own = Group(list(self.predictor.parameters()), scheduled=self.settings.predictor == "decayed")
+        own = Group(
+            list(self.predictor.parameters()),
+            self.settings.predictor_rate,
+            scheduled=self.settings.predictor == "decayed",
+        )
         return self.all_but(self.predictor) + [own] * (self.settings.predictor != "frozen")
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:

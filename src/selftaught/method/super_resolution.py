@@ -9,14 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
+from selftaught.errors import require
 from selftaught.losses.pixels import psnr, squared_error, taken_for
 from selftaught.method.base import Job
 from selftaught.method.critics import BackboneCritic, Critic
 from selftaught.method.optim import Optim
 from selftaught.method.pretext import Adversarial, AdversarialSettings, Outputs
 from selftaught.model import Model
-from selftaught.model.painters import Enlarger, Options, scaled
+from selftaught.model.painters import Enlarger, scaled
 from selftaught.model.starts import new_model
+from selftaught.model.task_nets import Options
 from selftaught.settings import within
 from selftaught.views import Dice, Views
 
@@ -34,6 +36,7 @@ class SuperResolutionSettings(AdversarialSettings):
         within(self, 2, 8, "factor")
         within(self, 0, math.inf, "perceptual")
         within(self, 0, 1, "pixels_first")
+        require(self.adversarial or self.features == "generator", "A discriminator needs adversarial above 0.")
 
 
 class SuperResolution(Adversarial):
@@ -42,7 +45,7 @@ class SuperResolution(Adversarial):
     paper = "https://arxiv.org/abs/1609.04802"
     task = "its enlargements reach a PSNR of {psnr:.1f} dB, where bicubic has {trivial_psnr:.1f}"
     settings: SuperResolutionSettings
-    painter: Enlarger
+    task_net: Enlarger
 
     @classmethod
     def defaults(cls, job: Job) -> SuperResolutionSettings:
@@ -55,7 +58,7 @@ class SuperResolution(Adversarial):
     def __init__(self, model: Model, settings: SuperResolutionSettings) -> None:
         super().__init__(model, settings)
         generates, side, steps = settings.features == "generator", self.sides[0], model.preprocessing
-        self.painter = Enlarger(model if generates else copy.deepcopy(model), Options(side, factor=settings.factor))
+        self.task_net = Enlarger(model if generates else copy.deepcopy(model), Options(side, factor=settings.factor))
         self.critic = Critic(model.architecture.channels, side) if generates else BackboneCritic(model)
         self.eye: Model | None = None
         if settings.perceptual_net:
@@ -73,10 +76,11 @@ class SuperResolution(Adversarial):
     def encode(self, views: list[Tensor]) -> Outputs:
         """The pixel term, and the sum of the other two."""
         (x, blurry), settings = views, self.settings
-        made = self.painter(blurry)
+        made = self.task_net(blurry)
         both = torch.cat([x, made])  # together, in case there is batch norm
         maps = self.critic.maps(both)
-        truth, ours = (self.eye.maps(both) if self.eye else maps)[-2:][0].chunk(2)
+        seen = self.eye.maps(both) if self.eye else maps
+        truth, ours = seen[max(0, len(seen) - 2)].chunk(2)  # the last stage but one
         fooling = taken_for(True, self.critic.verdict(maps)[len(x) :])
         rest = settings.perceptual * squared_error(ours, truth.detach()) + settings.adversarial * fooling
         return self.by_image(squared_error(2 * made, 2 * x), rest)
@@ -86,14 +90,14 @@ class SuperResolution(Adversarial):
 
     def judge(self, views: list[Tensor]) -> Outputs:
         with torch.no_grad():
-            both = torch.cat([views[0], self.painter(views[1])])
+            both = torch.cat([views[0], self.task_net(views[1])])
         return self.by_image(*self.critic(both).chunk(2))
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        return {"psnr": psnr(self.painter(views[1]), views[0]), "trivial_psnr": psnr(views[1], views[0])}
+        return {"psnr": psnr(self.task_net(views[1]), views[0]), "trivial_psnr": psnr(views[1], views[0])}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        return {"bicubic": views[1], "enlarged": self.painter(views[1]), "true": views[0]}
+        return {"bicubic": views[1], "enlarged": self.task_net(views[1]), "true": views[0]}
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

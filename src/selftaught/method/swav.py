@@ -44,16 +44,19 @@ class SwAV(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> SwAVSettings:
-        batch, prototypes = scaling.batch_for(job, 4096), min(3000, max(32, job.images // 400))
-        crops = replace(scaling.simclr_views(job), area=(0.14, 1.0), local_views=6)
+        batch, prototypes = scaling.batch_for(job, 4096), min(3000, max(32, job.images // (800 if job.small else 400)))
+        crops = replace(scaling.simclr_views(job), area=(0.14, 1.0), local_views=0 if job.small else 6)
         return SwAVSettings(
-            augment=replace(crops, local_views=2, local_scale=0.5, local_area=(0.1, 0.4)) if job.small else crops,
-            optim=Optim("lars", scaling.rate_for(batch, 4.8, 4096), weight_decay=1e-6, warmup=0.1),
+            augment=crops,
+            optim=Optim(
+                "lars", scaling.rate_for(batch, 8.5 if job.small else 4.8, 4096), weight_decay=1e-6, warmup=0.1
+            ),
             batch_size=batch,
-            hidden_width=scaling.head_width(job, 2048),
+            hidden_width=None,
             output_width=128,
             temperature=0.1,
             prototypes=prototypes,
+            epsilon=0.03 if job.small else 0.05,
             queue=max(0, min(job.images, prototypes * 4 // 3) - batch),
         )
 

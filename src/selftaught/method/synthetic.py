@@ -55,6 +55,7 @@ class Synthetic(Adversarial):
         """Of the user's renders. They are never mirrored or turned, which would make their normals wrong."""
         upright = replace(self.settings.augment, flip=0.0, turns=False, rotation=0.0)
         layers = [colour.luma(unit_range(batch[name])) for name in ("render", "depth", "edge") if name in batch]
+        layers[1] = layers[1].masked_fill(layers[1] == 0, 1)  # no surface: as far as can be
         stack, aspect = torch.cat([unit_range(batch["normal"]), *layers], dim=1), batch["render_aspect"]
         crop = upright.move(stack, aspect.repeat(upright.views), dice, upright.area, self.sides[0])
         image, depth = crop[:, 3:4], crop[:, 4:5]

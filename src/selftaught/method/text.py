@@ -45,6 +45,9 @@ class TextMethod(Trainable):
         """What it learns from, of a file's sentences or pairs."""
         raise NotImplementedError
 
+    def vet(self, text: Text) -> None:
+        """Refuse, before training starts, if this encoder cannot learn from this text."""
+
     def examples(self, views: list[Tensor]) -> list[tuple[str, str]]:
         """A few questions and the network's answers, for the report."""
         raise NotImplementedError

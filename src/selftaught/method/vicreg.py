@@ -39,7 +39,7 @@ class VICReg(Projected):
         batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
         return VICRegSettings(
             augment=scaling.byol_views(job),
-            optim=Optim("lars", scaling.rate_for(batch, 0.6, 512), weight_decay=1e-6, warmup=0.1),
+            optim=Optim("lars", scaling.rate_for(batch, 4.0 if job.small else 0.6, 512), weight_decay=1e-6, warmup=0.1),
             batch_size=batch,
             hidden_width=width,
             output_width=width,

@@ -15,11 +15,11 @@ from selftaught.data.pixels import Pixels
 from selftaught.devices import pick_device, seeded
 from selftaught.errors import UserError, require
 from selftaught.model.network import Model, Preprocessing
-from selftaught.nets.backbones import OWN, Architecture, build_backbone
+from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_layer_norm
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
-FORMAT = 2  # it added `edges`, `smooth`, `pretrained_by` and text encoders; format 1 has none of them
+FORMAT = 2  # it added `edges`, `smooth`, `layer_norm`, `pretrained_by` and text encoders
 Net = TypeVar("Net")
 
 
@@ -108,7 +108,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     if architecture.name != OWN:
         net = build_backbone(architecture)
     elif backbone is not None and is_own(backbone):
-        net = own_backbone(backbone)
+        net = with_layer_norm(own_backbone(backbone)) if architecture.layer_norm else own_backbone(backbone)
     else:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)

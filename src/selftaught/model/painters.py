@@ -1,41 +1,25 @@
 """Networks that turn a picture into a picture: a backbone with a decoder. `predict` applies them at any size."""
 
 import math
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from selftaught.atomic import write_json
-from selftaught.model.folder import FORMAT, build, describe, read_record, read_weights, write_tensors
 from selftaught.model.network import Model
+from selftaught.model.task_nets import Options, TaskNet
 from selftaught.nets.decoders import Decoder
 from selftaught.views import lab
-
-RECORD, WEIGHTS = "painter.json", "painter.safetensors"
 
 
 def scaled(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return F.interpolate(x, shape, mode="bicubic", antialias=True)
 
 
-@dataclass(frozen=True)
-class Options:
-    side: int  # that it was trained at
-    bins: bool = False  # this and the next: of a colouriser
-    vivid: bool = False
-    factor: int = 1  # of an enlarger
-
-
-class Painter(nn.Module):
-    kind: ClassVar[str]
-
-    def __init__(self, net: Model, options: Options) -> None:
-        super().__init__()
-        self.net, self.options, self.square = net, options, (options.side, options.side)
+class Painter(TaskNet):
+    @property
+    def square(self) -> tuple[int, int]:
+        return self.options.side, self.options.side
 
     def paint(self, x: Tensor, holes: Tensor) -> Tensor:
         """For images (N, C, H, W) of any size. Only a filler reads the `holes` (N, 1, H, W)."""
@@ -117,16 +101,3 @@ class Enlarger(Painter):
                 total[place] += tile * ramp[:, None] * ramp
                 weight[place] += ramp[:, None] * ramp
         return total.div_(weight)[:, :, :height, :width].clamp_(0, 1)
-
-
-def save_painter(painter: Painter, folder: Path) -> None:
-    """With its own copy of the backbone, whose batch norm knows grey, holed or blurry images."""
-    write_tensors(folder / WEIGHTS, painter.state_dict())
-    write_json(folder / RECORD, describe(painter.net) | {"painter": painter.kind, "options": asdict(painter.options)})
-
-
-def load_painter(folder: Path, backbone: str | nn.Module | None, device: torch.device) -> Painter:
-    record, kinds = read_record(folder / RECORD, FORMAT), {kind.kind: kind for kind in (Colouriser, Filler, Enlarger)}
-    painter = build(folder / RECORD, lambda net: kinds[record["painter"]](net, Options(**record["options"])), backbone)
-    read_weights(painter, folder / WEIGHTS)
-    return painter.to(device).eval()

@@ -26,6 +26,7 @@ class TextModel(nn.Module):
     def __init__(self, name: str, net: Any, tokeniser: Any, pooling: Pooling) -> None:
         super().__init__()
         self.name, self.net, self.tokeniser, self.pooling = name, net, tokeniser, pooling
+        self.paired: frozenset[str] = frozenset()  # hashes of the pairs that it was told are alike
         self.width: int = net.config.hidden_size
         self.longest = min(512, tokeniser.model_max_length, getattr(net.config, "max_position_embeddings", 512))
 
@@ -81,6 +82,7 @@ def save_text_model(model: TextModel, folder: Path) -> None:
     (folder / "model.json").unlink(missing_ok=True)
     model.write(folder / FOLDER)
     record = {"name": model.name, "pooling": model.pooling, "predicts_tokens": model.net is not model.net.base_model}
+    record["paired"] = " ".join(sorted(model.paired))
     write_json(folder / "model.json", {"format": FORMAT, "text": record})  # last: it marks the model as whole
 
 
@@ -98,6 +100,7 @@ def open_text_model(
     if isinstance(model, TextModel):
         return model
     name = place = str(model).removeprefix(PREFIX)
+    record: dict[str, Any] = {"paired": ""}
     if name == str(model):
         record = saved_record(Path(name).expanduser())["text"]
         name, pooling, place = record["name"], record["pooling"], str(Path(name).expanduser() / FOLDER)
@@ -119,4 +122,6 @@ def open_text_model(
             f"Could not load the text encoder {place} ({str(error).partition(chr(10))[0]}). "
             "Give a Hugging Face name or folder that has safetensors weights, such as distilbert-base-uncased."
         ) from error
-    return TextModel(Path(name).name, net, tokeniser, pooling).to(pick_device(device)).eval()
+    opened = TextModel(Path(name).name, net, tokeniser, pooling)
+    opened.paired = frozenset(record["paired"].split())
+    return opened.to(pick_device(device)).eval()

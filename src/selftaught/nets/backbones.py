@@ -31,6 +31,7 @@ class Architecture:
     channels: int
     size: int  # that position embeddings are laid out for
     small_stem: bool = False  # a ResNet's first convolution is 3x3 with stride 1, and there is no max-pool
+    layer_norm: bool = False  # in place of batch norm
 
 
 def public_config(name: str) -> dict[str, Any]:
@@ -74,6 +75,20 @@ def patch_size(name: str) -> int:
 
 
 def build_backbone(architecture: Architecture, public: bool = False) -> nn.Module:
+    net = _as_named(architecture, public)
+    return with_layer_norm(net) if architecture.layer_norm else net
+
+
+def with_layer_norm(net: nn.Module) -> nn.Module:
+    """Changes `net`, so that each image is normalised on its own."""
+    for module in list(net.modules()):
+        for name, child in module.named_children():
+            if type(child) in (nn.BatchNorm1d, nn.BatchNorm2d):
+                setattr(module, name, nn.GroupNorm(1, len(child.get_buffer("running_mean"))))
+    return net
+
+
+def _as_named(architecture: Architecture, public: bool) -> nn.Module:
     name = architecture.name
     require(public_config(name) or not public, f"{name} has no public weights. Start it with --weights random.")
     if name in SMALL:

@@ -1,5 +1,8 @@
 """Two small networks for small images and short runs."""
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor, nn
 
 
@@ -19,8 +22,9 @@ def _layer(inputs: int, outputs: int, stride: int = 1, pool: bool = False) -> nn
     return nn.Sequential(convolution, *pooling, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def tiny(channels: int) -> nn.Module:
-    return nn.Sequential(_layer(channels, 32, 2), _layer(32, 64, 2), _layer(64, 128), _layer(128, 256, 2), MeanPool())
+def tiny(channels: int, first: int = 32) -> nn.Module:
+    a, b, c, d = (first * 2**stage for stage in range(4))
+    return nn.Sequential(_layer(channels, a, 2), _layer(a, b, 2), _layer(b, c), _layer(c, d, 2), MeanPool())
 
 
 def resnet9(channels: int) -> nn.Module:
@@ -35,4 +39,5 @@ def resnet9(channels: int) -> nn.Module:
     )
 
 
-SMALL = {"tiny": tiny, "resnet9": resnet9}
+SMALL: dict[str, Callable[[int], nn.Module]] = {"tiny": tiny, "resnet9": resnet9}
+SMALL |= {f"tiny_{width:g}x": partial(tiny, first=int(32 * width)) for width in (0.25, 0.5, 2, 4)}

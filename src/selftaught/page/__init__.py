@@ -13,12 +13,14 @@ FIRST_LINE = "<!doctype html><!-- selftaught report -->"
 
 
 def write_page(path: Path, runs: list[dict[str, Any]]) -> None:
+    render(path, "report.html.jinja", runs=runs, training=charts.of_training(runs), labels=charts.of_labels(runs))
+
+
+def render(path: Path, template: str, **content: Any) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("selftaught.page"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
-    page = templates.get_template("report.html.jinja").render(
-        runs=runs, training=charts.of_training(runs), labels=charts.of_labels(runs)
-    )
+    page = templates.get_template(template).render(**content)
     with replacing(path) as partial:
         partial.write_text(FIRST_LINE + page, encoding="utf-8", errors="replace")

@@ -1,7 +1,7 @@
 """Line charts, laid out for the template to draw as SVG."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,10 +66,24 @@ def of_labels(runs: list[Run]) -> Chart | None:
     return _lay_out("Accuracy", "", "labels per class", series, percent=True, log=True) if series else None
 
 
-def _lay_out(title: str, note: str, x_title: str, series: list[Series], percent: bool, log: bool = False) -> Chart:
+def of_options(axis: str, options: list[str], lines: dict[str, list[tuple[float, float, float]]]) -> Chart:
+    """Accuracy over the options of a study's axis, evenly spaced. A point's x is its option's place."""
+    series = [Series(name, colour, points) for colour, (name, points) in enumerate(lines.items())]
+    return _lay_out("Accuracy", "", axis.replace("_", " "), series, percent=True, names=options)
+
+
+def _lay_out(
+    title: str,
+    note: str,
+    x_title: str,
+    series: list[Series],
+    percent: bool,
+    log: bool = False,
+    names: Sequence[str] = (),
+) -> Chart:
     points = [point for line in series for point in line.points]
     xs = sorted({x for x, _, _ in points})
-    x_ticks = xs if log else [tick for tick in _ticks(0, max(4, xs[-1])) if tick <= xs[-1]]
+    x_ticks = xs if log or names else [tick for tick in _ticks(0, max(4, xs[-1])) if tick <= xs[-1]]
     low, high = min(y - error for _, y, error in points), max(y + error for _, y, error in points)
     y_ticks = _ticks(max(0, low), min(1, high)) if percent else _ticks(min(0, low), high)
     warp: Callable[[float], float] = math.log if log else float
@@ -86,7 +100,7 @@ def _lay_out(title: str, note: str, x_title: str, series: list[Series], percent:
         title,
         note,
         x_title,
-        [(across(x), f"{x:,.0f}") for x in x_ticks],
+        [(across(x), names[int(x)] if names else f"{x:,.0f}") for x in x_ticks],
         [(down(y), f"{100 * y:g}%" if percent else f"{y:g}") for y in y_ticks],
         [line._replace(points=[(across(x), down(y), scale * error) for x, y, error in line.points]) for line in series],
     )

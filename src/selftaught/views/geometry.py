@@ -39,13 +39,15 @@ def resize(x: Tensor, side: int) -> Tensor:
 
 
 def draw_boxes(dice: Dice, aspect: Tensor, area: tuple[float, float]) -> Boxes:
-    """Crops of 3:4 to 4:3 in the shape that each image had before it was stored as a square."""
+    """Crops of 3:4 to 4:3 in the shape that each image had before it was stored as a square; or all of it."""
     share, stretch, down, across = dice.uniform(4).unbind(1)
     share = area[0] + (area[1] - area[0]) * share
     ratio = ((2 * stretch - 1) * math.log(4 / 3)).exp() / aspect
     width, height = (share * ratio).sqrt(), (share / ratio).sqrt()
     excess = torch.maximum(width, height).clamp(min=1)
     width, height = width / excess, height / excess
+    if area[0] == 1:
+        width = height = torch.ones_like(share)
     return Boxes(down * (1 - height), across * (1 - width), height, width)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from selftaught.errors import require, unknown
 from selftaught.settings import within
 from selftaught.views import colour, filters, geometry
+from selftaught.views.autoaugment import autoaugment
 from selftaught.views.dice import Dice
 
 DOMAINS = {
@@ -41,6 +42,8 @@ class Views:
     solarise: float = 0.0
     sobel: float = 0.0
     cutout: float = 0.0
+    autoaugment: bool = False
+    plain_first: bool = False  # each image's first view is the image itself
     lopsided: bool = False  # as in BYOL: of each two views, the first takes most of the blur, the second the solarising
 
     def __post_init__(self) -> None:
@@ -77,15 +80,22 @@ class Views:
                 rolls = dice.repeat(count)
                 second = (torch.arange(count * len(x), device=x.device) // len(x)) % 2 == 1
                 made.append(self.distort(self.move(x, aspect.repeat(count), rolls, area, side), rolls, second))
+        if self.plain_first:
+            made[0] = torch.cat([geometry.resize(x, sides[0]), made[0][len(x) :]])
         return made
 
-    def move(self, x: Tensor, aspect: Tensor, dice: Dice, area: tuple[float, float], side: int) -> Tensor:
-        """The geometric half. Equal dice move a mask or a depth map exactly as they move its image."""
+    def place(self, aspect: Tensor, dice: Dice, area: tuple[float, float]) -> tuple[geometry.Boxes, Tensor]:
+        """Each crop, and whether it is transposed."""
         boxes = geometry.draw_boxes(dice, aspect, area)
         boxes = boxes.flipped(dice.chance(0.5 if self.turns else self.flip), dice.chance(0.5 * self.turns))
+        return boxes, dice.chance(0.5) if self.turns else torch.zeros_like(dice.seeds, dtype=torch.bool)
+
+    def move(self, x: Tensor, aspect: Tensor, dice: Dice, area: tuple[float, float], side: int) -> Tensor:
+        """The geometric half."""
+        boxes, transposed = self.place(aspect, dice, area)
         x = geometry.resized_crop(x, boxes, side)
         if self.turns:
-            x = geometry.transpose(x, dice.chance(0.5))
+            x = geometry.transpose(x, transposed)
         if self.rotation:
             x = geometry.rotate(x, dice.uniform(low=-self.rotation, high=self.rotation))
         return x
@@ -99,6 +109,8 @@ class Views:
             most = min(1.0, 2 * mean)
             return dice.chance(torch.where(second == in_second, most, 2 * mean - most))
 
+        if self.autoaugment:
+            x = autoaugment(x, dice)
         if self.jitter:
             x = self._jitter(x, dice)
         if self.grey:

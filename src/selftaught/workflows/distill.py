@@ -7,7 +7,8 @@ import numpy as np
 from torch import nn
 
 from selftaught.data.batches import Images, Mixed
-from selftaught.data.files import Skipped, find_images, sample_rows
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Skipped, sample_rows
 from selftaught.data.labels import read_labels, read_splits
 from selftaught.data.survey import typical_side
 from selftaught.devices import pick_device, seeded
@@ -26,6 +27,7 @@ from selftaught.workflows.labelled import Labelled, chosen_labels
 from selftaught.workflows.pretrain import starting_model
 from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import open_run
+from selftaught.workflows.sources import unlabelled_files
 from selftaught.workflows.stage import Stage
 from selftaught.workflows.start import largest, start_from, store_like, weights_digest
 
@@ -80,7 +82,7 @@ def distill(
     arguments = dict(locals())
     request = Request.read(arguments)
     request.check(Distill)
-    files, where = find_images(images), pick_device(device)
+    files, where = find_frames(images), pick_device(device)
     if not is_saved(model) and teacher_size is None:
         teacher_size = working_size(str(model).partition(":")[2], typical_side(files), True, largest(where))
     teacher = open_model(model, files, teacher_size, teacher_backbone, str(where))
@@ -94,6 +96,7 @@ def distill(
     with open_run(out, "distill") as run:
         run.expect(request.identity() | {"teacher_size": teacher.preprocessing.size})
         run.expect_content("teacher weights", weights_digest(teacher))
+        files = unlabelled_files(run, images, Distill)
         start = start_from(run, files, request.flags, backbone, Distill, where, asked.files if asked else None, teacher)
         data = Labelled.of(known, store_like(start.store, known.files), asked) if known else None
         run.expect_content("labels", data.digest() if data else "")

@@ -8,7 +8,8 @@ import numpy as np
 from torch import nn
 
 from selftaught.atomic import replacing
-from selftaught.data.files import Skipped, find_images
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Skipped
 from selftaught.data.sentences import read_text
 from selftaught.data.tables import write_csv
 from selftaught.errors import require
@@ -51,7 +52,7 @@ def embed(
         names = read_text(images).sentences
         key, vectors, skipped = "sentence", open_text_model(model, device).embed(names), []
     else:
-        files = find_images(images)
+        files = find_frames(images)
         net = open_model(model, files, size, backbone, device)
         if layer is not None:
             net.cut_at(layer)

@@ -11,12 +11,12 @@ from torch import nn
 
 from selftaught.atomic import replacing
 from selftaught.errors import require, unknown
-from selftaught.exporters import onnx, pytorch
+from selftaught.exporters import detectron2, onnx, pytorch
 from selftaught.model.starts import ModelName, open_model
 from selftaught.model.text import is_text, open_text_model
 from selftaught.workflows.outputs import claim, need_extra, remember, starts_with, unedited
 
-FORMATS = ("timm", "torchvision", "onnx", "transformers")
+FORMATS = ("timm", "torchvision", "onnx", "detectron2", "transformers")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ def export(
         path = claim(target if target.suffix else target / "model.onnx", [".onnx"], onnx.is_ours)
         onnx.write(net, path)
         return Exported(format, [str(path)])
+    if format == "detectron2":
+        weights = target if target.suffix else target / "model.pkl"
+        config = claim(weights.with_suffix(".yaml"), [".yaml"], starts_with(detectron2.FIRST_LINE))
+        detectron2.write(net, claim(weights, [".pkl"], lambda _: config.exists()), config)
+        return Exported(format, [str(weights), str(config)])
     if target.suffix.lower() in pytorch.SUFFIXES:
         weights, config, script = target, target.with_suffix(".json"), target.with_name(f"load_{target.stem}.py")
     else:

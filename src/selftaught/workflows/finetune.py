@@ -1,46 +1,35 @@
 """Make a classifier from labels."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from selftaught.data.files import Skipped
 from selftaught.data.labels import read_splits
 from selftaught.data.store import open_store
 from selftaught.data.survey import typical_side
 from selftaught.engine.follower import in_team
 from selftaught.engine.monitors import calibrate
+from selftaught.errors import unknown
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import Finetune
-from selftaught.method.base import Origin
+from selftaught.method.dense import Dense, Detect, Segment
 from selftaught.method.finetune import FinetuneSettings
 from selftaught.model.starts import ModelName, open_model
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
 from selftaught.workflows.exam import Exam, unseen
+from selftaught.workflows.finetune_dense import finetune_dense
+from selftaught.workflows.finetuned import Finetuned
 from selftaught.workflows.labelled import Labelled, chosen_labels, with_probe
 from selftaught.workflows.request import Request, command_line
 from selftaught.workflows.runs import open_run
 from selftaught.workflows.stage import Stage
-from selftaught.workflows.start import stored_side, weights_digest
+from selftaught.workflows.start import origin_of, stored_side, weights_digest
 
 PROBE_LABELS = 3000  # enough to start the classifier from
-
-
-@dataclass(frozen=True)
-class Finetuned:
-    out: str
-    classes: list[str]
-    labels: int
-    skipped: list[Skipped]
-    steps: int
-    images_per_second: float
-    warnings: list[str]
-    accuracy: float | None = None  # these three are on the test images, if there are any
-    balanced_accuracy: float | None = None
-    recall: dict[str, float] | None = None
+DENSE: dict[str, type[Dense]] = {kind.name: kind for kind in (Segment, Detect)}
 
 
 @in_team
@@ -50,6 +39,7 @@ def finetune(
     out: str | Path,
     *,
     test: str | Path | None = None,
+    task: str | None = None,
     labels_per_class: int | None = None,
     label_fraction: float | None = None,
     size: int | None = None,
@@ -68,19 +58,21 @@ def finetune(
     """Train all of `model` on `train`, and save the classifier in `out`. `test` is scored once, at the end.
 
     The classifier starts as a linear probe, so that its first gradients do not wreck the features.
+    With `task` "segment", labels are a folder of images and masks; with "detect", a COCO JSON file.
     """
     arguments = dict(locals())
     request = Request.read(arguments)
+    if task in DENSE:
+        return finetune_dense(DENSE[task], request, arguments)
+    if task not in (None, "classify"):
+        raise unknown("task", str(task), ["classify", *DENSE])
     request.check(Finetune)
     known, asked = read_splits(train, test)
     known = chosen_labels(known, request.flags)
     start = open_model(model, known.files, request.flags.size, backbone, device, request.flags.seed)
     asked = asked and unseen(asked, start)
     start.domain = request.flags.domain or start.domain
-    adapted = len(start.head) or (
-        start.pretrained_by and not start.classes
-    )  # only pretraining leaves a projection head
-    origin: Origin = "random" if str(model).startswith("random:") else "adapted" if adapted else "trained"
+    origin = origin_of(model, start)
 
     with open_run(out, "finetune") as run:
         run.expect(request.identity())

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from selftaught.console import say
 from selftaught.data.batches import Images
 from selftaught.data.labels import Labels
 from selftaught.data.store import Store
+from selftaught.engine.monitors import whole_images
 from selftaught.errors import require
 from selftaught.evaluation import fit_ridge
 from selftaught.evaluation.splits import draw_per_class
@@ -66,13 +68,22 @@ class Labelled:
         require(len(found.files) == len(self), f"Images in {found.files.root} changed during the run. Run it again.")
         return torch.from_numpy(found.vectors)
 
+    def stored_features(self, model: Model, read: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """The same, or what `read` gives, from the store: quicker, and resized a little differently."""
+        batches = whole_images(self.source(model.device), np.arange(len(self)), model.preprocessing.size)
+        return model.features(batches, read or (lambda x: model.head(model(x))))
+
 
 def chosen_labels(labels: Labels, flags: Flags) -> Labels:
+    return labels.take(chosen_rows(labels, flags))
+
+
+def chosen_rows(labels: Labels, flags: Flags) -> np.ndarray:
     """All the labels, or a seeded draw of equally many from each class."""
     count = flags.labels_per_class
     if flags.label_fraction and flags.label_fraction < 1:
         count = max(1, round(flags.label_fraction * len(labels) / len(labels.classes)))
-    return labels.take(draw_per_class(labels.targets, count, np.random.default_rng(flags.seed))) if count else labels
+    return draw_per_class(labels.targets, count or len(labels), np.random.default_rng(flags.seed))
 
 
 def with_probe(model: Model, features: Tensor, labels: Labels) -> Model:

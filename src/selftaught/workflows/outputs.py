@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import importlib.util
 import os
+from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from selftaught.data.files import Files, stem
 from selftaught.data.store import cache_folder
 from selftaught.errors import require
 
@@ -24,6 +26,15 @@ def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], 
             ours = False
         require(ours, f"{path} exists, and is not this command's own unedited output. Move it, or change --out.")
     return path
+
+
+def claim_pictures(out: Path, files: Files, suffix: str) -> list[Path]:
+    """A path below `out` for each file: its own name, which keeps its extension only if another file needs that."""
+    require(not out.is_file() and out.suffix.lower() != ".csv", "This model makes pictures. Give a folder as --out.")
+    stems = Counter(map(stem, files))
+    return [
+        claim(out / ((name if stems[stem(name)] > 1 else stem(name)) + suffix), [suffix], unedited) for name in files
+    ]
 
 
 def starts_with(text: str) -> Callable[[Path], bool]:

@@ -12,6 +12,7 @@ from selftaught.data.batches import Images
 from selftaught.data.clips import find_frames
 from selftaught.data.files import sample_rows
 from selftaught.data.labels import Labels, read_splits
+from selftaught.data.renders import WithRenders
 from selftaught.devices import pick_device, seeded
 from selftaught.engine.follower import in_team
 from selftaught.engine.monitors import Row, calibrate, whole_images
@@ -79,6 +80,7 @@ def pretrain(
         before, stage = starting_model(start), pretraining(run, kind, start, request)
         quiz = Quiz(start, known, asked) if known and asked else None
         fresh = source_for(stage.method, unseen_images(start, others, kind)) if others and kind.task else None
+        fresh = None if isinstance(fresh, WithRenders) else fresh  # its task is on the renders, which it has seen
         outcome = stage.run(run.folder, request.budget, score=quiz.knn if quiz else None, held_out=fresh)
         name, side = start.model.architecture.name, start.model.preprocessing.size
         done = Pretrained.of(outcome, run.folder, len(start.store), start.store.files.skipped, kind, name, side)
@@ -117,17 +119,21 @@ def starting_model(start: Start) -> Model:
 
 
 def pretraining(run: Run, kind: type[Method], start: Start, request: Request) -> Stage:
-    """The stage that pretrains `start.model`."""
+    stage = pretraining_stage(kind, start, request, run)
+    stage.announce(f"{start.weights} weights")
+    run.begin()
+    return stage
+
+
+def pretraining_stage(kind: type[Method], start: Start, request: Request, run: Run | None) -> Stage:
+    """The stage that pretrains `start.model`. `run` keeps its settings."""
     model, flags = start.model, request.flags
     config = request.configure(kind, model, len(start.rows), start.origin, model.device, run)
     with seeded(flags.seed):
         method = kind(model, config.settings)
     images, model.pretrained_by = Images(start.store, model.device, start.rows), kind.name
     method.vet(torch.cat(list(whole_images(images, sample_rows(len(images), 256), 32))))
-    stage = Stage("Pretraining", method, source_for(method, images), config.runtime, flags.seed)
-    stage.announce(f"{start.weights} weights")
-    run.begin()
-    return stage
+    return Stage("Pretraining", method, source_for(method, images), config.runtime, flags.seed)
 
 
 class Quiz:

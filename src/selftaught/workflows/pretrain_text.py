@@ -9,7 +9,7 @@ import torch
 
 from selftaught.console import say
 from selftaught.data.files import sample_rows
-from selftaught.data.sentences import Sentences, Text, read_text
+from selftaught.data.sentences import Sentences, Text, pair_hash, read_text
 from selftaught.devices import pick_device, seeded
 from selftaught.engine import train
 from selftaught.engine.monitors import Monitor, Row, examine, health
@@ -53,6 +53,8 @@ def pretrain_text(kind: type[TextMethod], request: Request, arguments: dict[str,
         run.expect_content("starting weights", weights_digest(model))
         with seeded(flags.seed):
             method = kind(model, settings).to(where)
+        method.vet(text)
+        model.paired |= {pair_hash(row) for row in text.rows if len(row) > 1}
 
         def batches(rows: Text) -> Sentences:
             return Sentences(rows, lambda lines: model.tokenise(lines, settings.tokens), settings.batch_size, where)

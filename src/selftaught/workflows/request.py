@@ -123,13 +123,17 @@ def command_line(name: str, arguments: dict[str, Any]) -> str:
     """The shell command that does what this call does."""
     words = ["selftaught", name]
     for key, value in arguments.items():
-        if key == "set" and value:
-            settings = [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else value
-            words += [word for setting in settings for word in ("--set", setting)]
-        elif key != "set" and value is not None:
+        if key in ("set", "vary") and value:
+            settings = (
+                [f"{k}={','.join(map(str, v)) if isinstance(v, list | tuple) else v}" for k, v in value.items()]
+                if isinstance(value, Mapping)
+                else value
+            )
+            words += [word for setting in settings for word in (f"--{key}", setting)]
+        elif key not in ("set", "vary") and value is not None:
             text = f"{value:g}" if isinstance(value, float) and value == round(value) else str(_as_text(value))
             text = f"./{text}" if text.startswith("-") else text
-            words += [text] if key in ("model", "images") else [f"--{key.replace('_', '-')}", text]
+            words += [text] if key in ("name", "model", "images") else [f"--{key.replace('_', '-')}", text]
     return shlex.join(words)
 
 

@@ -14,7 +14,7 @@ from selftaught.engine.records import CHECKPOINT
 from selftaught.method import Method
 from selftaught.model import Model, save
 from selftaught.model.folder import read_weights
-from selftaught.model.painters import save_painter
+from selftaught.model.task_nets import save_task_net
 from selftaught.page.thumbnails import thumbnail
 from selftaught.views import DOMAINS
 
@@ -70,8 +70,8 @@ class Stage:
             task, pictures = examine(self.method, held_out or self.images, count)
             shown = {name: [thumbnail(image) for image in images[:6]] for name, images in pictures.items()}
             outcome = replace(outcome, task=task | {"held_out": int(held_out is not None)}, pictures=shown)
-        if self.method.painter:
-            save_painter(self.method.painter, folder)
+        if self.method.task_net:
+            save_task_net(self.method.task_net, folder)
         if self.method.needs_calibration():
             calibrate(model, self.images)
         save(model, folder)

@@ -80,7 +80,7 @@ def start_from(
         model.cut_head(0)
         store, rows = images(model.preprocessing.size, pixels)
     else:
-        backbone = (method.backbone(side) or DEFAULT_BACKBONE) if backbone is None else backbone
+        backbone = (method.default_backbone(side) or DEFAULT_BACKBONE) if backbone is None else backbone
         name = backbone_name(backbone)
         has_public = bool(public_config(name))
         weights = flags.weights or ("public" if method.public_start and has_public else "random")
@@ -95,6 +95,12 @@ def start_from(
         run.expect_content("starting weights", weights_digest(model))
     model.domain = flags.domain or (teacher or model).domain
     return Start(model.place(device), weights, store, rows)
+
+
+def origin_of(name: object, model: Model) -> Origin:
+    """Of a model that is about to be fine-tuned. Only pretraining leaves a projection head."""
+    adapted = len(model.head) or (model.pretrained_by and not model.classes)
+    return "random" if str(name).startswith("random:") else "adapted" if adapted else "trained"
 
 
 def largest(device: torch.device) -> int:

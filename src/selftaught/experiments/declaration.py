@@ -1,0 +1,123 @@
+"""A study as its TOML file declares it. The papers' are in `catalogue`; a user's own has the same form."""
+
+import itertools
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from selftaught.errors import UserError, require, unknown
+from selftaught.settings import read_overrides
+
+CATALOGUE = Path(__file__).with_name("catalogue")
+MOST_CELLS = 1000
+Choice = Mapping[str, Any]  # of cells: for some axes, an option or a list of them
+
+
+def label(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Cell:
+    options: dict[str, str]  # on each axis
+    settings: dict[str, Any]
+
+    def among(self, choice: Choice) -> bool:
+        lists = {axis: wanted if isinstance(wanted, list) else [wanted] for axis, wanted in choice.items()}
+        return all(self.options.get(axis) in list(map(label, wanted)) for axis, wanted in lists.items())
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{axis} {option}" for axis, option in self.options.items())
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the paper says `of` some cells, by one of the last four."""
+
+    says: str
+    of: Choice
+    measure: str = "accuracy"
+    beats: Choice | None = None
+    keeps_up_with: Choice | None = None
+    best: bool | None = None
+    collapses: bool | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    vary: dict[str, dict[str, dict[str, Any]]]  # axis -> option -> settings
+    question: str = "Which of these settings learns the most?"
+    paper: str | None = None
+    figure: Literal["bars", "lines", "matrix"] = "bars"
+    equal: Literal["epochs", "time"] = "epochs"  # what every cell gets the same of
+    fixed: dict[str, Any] = field(default_factory=dict)
+    skip: list[Choice] = field(default_factory=list)
+    shows: list[str] = field(default_factory=list)  # measures beside the accuracy
+    findings: list[Finding] = field(default_factory=list)
+
+    def cells(self) -> list[Cell]:
+        """A value such as "{negatives}" stands for that setting's value in the same cell."""
+        cells = []
+        for options in itertools.product(*self.vary.values()):
+            settings = dict(self.fixed)
+            for bundles, option in zip(self.vary.values(), options, strict=True):
+                settings |= bundles[option]
+            references = {f"{{{key}}}": value for key, value in settings.items()}
+            settings = {key: references.get(str(value), value) for key, value in settings.items()}
+            cells.append(Cell(dict(zip(self.vary, options, strict=True)), settings))
+        return [cell for cell in cells if not any(map(cell.among, self.skip))]
+
+    def varying(self, changes: Mapping[str, Any] | Sequence[str] | None) -> "Study":
+        """With these axes, each AXIS=A,B. On a declared axis, a known option keeps its settings."""
+        vary = dict(self.vary)
+        for axis, values in read_overrides(None, changes).items():
+            options = [label(value).strip() for value in (values.split(",") if isinstance(values, str) else values)]
+            vary[axis] = {option: vary.get(axis, {}).get(option, {axis: option}) for option in options}
+        study = replace(self, vary=vary)
+        count = len(list(itertools.islice(itertools.product(*vary.values()), MOST_CELLS + 1)))
+        require(0 < count <= MOST_CELLS and study.cells(), f"A study must have from 1 to {MOST_CELLS:,} cells.")
+        return study
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in CATALOGUE.glob("*.toml"))
+
+
+def read_study(name: str | Path) -> Study:
+    """One of the catalogue's, or a file's."""
+    path = CATALOGUE / f"{name}.toml" if name in names() else Path(name).expanduser()
+    if not path.is_file():
+        raise unknown("study", str(name), [*names(), "the path of a .toml file"])
+    try:
+        declared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_keys(declared, Study)
+        require(declared.get("vary"), f"{path} varies nothing. Add a table [vary], with lines such as lr = [0.1, 0.3].")
+        vary = {axis: _options(axis, options, declared["vary"]) for axis, options in declared["vary"].items()}
+        findings = [Finding(**_check_keys(finding, Finding)) for finding in declared.get("findings", [])]
+        study = replace(Study(path.stem, vary), **declared | {"vary": vary, "findings": findings})
+        study.varying(None)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UserError(
+            f"Cannot read {path} as a study ({error}). The manual's page on studies has the form."
+        ) from None
+    require(study.figure in ("bars", "lines", "matrix"), f"{path}: figure is bars, lines or matrix.")
+    require(study.equal in ("epochs", "time"), f"{path}: equal is epochs or time.")
+    return study
+
+
+def _options(axis: str, options: Any, axes: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """From a list of values of the setting `axis`; from named bundles of settings; or from another axis's name."""
+    if isinstance(options, list):
+        return {label(value): {axis: value} for value in options}
+    return {option: dict(bundle) for option, bundle in (axes[options] if isinstance(options, str) else options).items()}
+
+
+def _check_keys(table: dict[str, Any], kind: type) -> dict[str, Any]:
+    known = [item.name for item in fields(kind)]
+    for key in table.keys() - known:
+        raise unknown("key", key, known)
+    return table

@@ -1,0 +1,85 @@
+"""Whether the scores here bear out what the paper found."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from selftaught.experiments.declaration import Cell, Choice, Finding
+
+NEAR = 0.02  # a shortfall in accuracy that still counts as keeping up
+SHARES = ("accuracy", "validation", "knn", "task_accuracy", "colour", "rotation", "noise", "sobel")
+Verdict = Literal["agrees", "disagrees", "too close to tell", "not measured"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A cell's scores, a set for each seed that finished."""
+
+    cell: Cell
+    seeds: list[dict[str, float]]
+
+    def values(self, measure: str) -> list[float]:
+        return [scores[measure] for scores in self.seeds if measure in scores]
+
+
+@dataclass(frozen=True)
+class Judged:
+    says: str
+    verdict: Verdict
+    evidence: str
+
+
+class Mean(NamedTuple):
+    value: float
+    variance: float
+
+
+def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judged:
+    """A difference counts beyond two standard errors, which cover the seeds and the finite test set."""
+    measure = "collapsed" if finding.collapses is not None else finding.measure
+    results = [result for result in results if result.values(measure)]
+
+    def chosen(choice: Choice) -> list[Result]:
+        return [result for result in results if result.cell.among(choice)]
+
+    ours = chosen(finding.of)
+    if ours and finding.collapses is not None:
+        runs = [value for result in ours for value in result.values(measure)]
+        right = [bool(value) == finding.collapses for value in runs]
+        verdict: Verdict = "agrees" if all(right) else "too close to tell" if any(right) else "disagrees"
+        return Judged(finding.says, verdict, f"{sum(runs):.0f} of {len(runs)} runs collapsed")
+    theirs = chosen(finding.beats or finding.keeps_up_with or {})
+    if finding.best:
+        rivals = [result for result in results if all(result.cell.settings != own.cell.settings for own in ours)]
+        theirs = sorted(rivals, key=lambda result: statistics.mean(result.values(measure)))[-1:]
+    if not (ours and theirs):
+        return Judged(finding.says, "not measured", "its cells were left out, or failed")
+
+    a, b = (_mean(side, measure, test_images) for side in (ours, theirs))
+    gap, error = a.value - b.value, math.sqrt(a.variance + b.variance)
+    margin = 0 if finding.beats else NEAR
+    verdict = (
+        "agrees" if gap + margin > 2 * error else "disagrees" if gap + margin < -2 * error else "too close to tell"
+    )
+    if measure in SHARES:
+        evidence = f"{a.value:.1%} against {b.value:.1%}: {100 * gap:+.1f} ± {100 * error:.1f} points"
+    else:
+        evidence = f"{a.value:.3g} against {b.value:.3g}" + (f", ± {error:.2g}" if error < math.inf else "")
+    return Judged(
+        finding.says, verdict, evidence + (f" (the best other: {theirs[0].cell.name})" if finding.best else "")
+    )
+
+
+def _mean(results: Sequence[Result], measure: str, test_images: int) -> Mean:
+    """With one seed, a share has only the test set's error, and any other measure has an unknown one."""
+    value, variance = statistics.mean(statistics.mean(result.values(measure)) for result in results), 0.0
+    for result in results:
+        values = result.values(measure)
+        unknown = 0.0 if measure in SHARES else math.inf
+        variance += (statistics.variance(values) / len(values) if len(values) > 1 else unknown) / len(results) ** 2
+    if measure in SHARES:
+        smoothed = (value * test_images + 2) / (test_images + 4)  # so that a perfect score still has an error
+        variance += smoothed * (1 - smoothed) / test_images
+    return Mean(value, variance)

@@ -1,0 +1,89 @@
+"""torchvision's heads for segmentation and detection, on a feature pyramid over any backbone."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from selftaught.model.network import Model
+from selftaught.model.task_nets import Options, TaskNet
+
+WIDTH = 128
+
+
+class Pyramid(nn.Module):
+    """A map at each of `strides`, from the last stage of about that size. A transformer's one size is resampled."""
+
+    out_channels = WIDTH
+
+    def __init__(self, shapes: list[tuple[int, int]], side: int, strides: tuple[int, ...]) -> None:
+        from torchvision.ops import FeaturePyramidNetwork
+
+        super().__init__()
+        self.sides, later_first = [math.ceil(side / stride) for stride in strides], range(len(shapes))[::-1]
+        self.stages = [min(later_first, key=lambda n: abs(math.log(shapes[n][1] / s))) for s in self.sides[:-1]] + [-1]
+        self.merge = FeaturePyramidNetwork([shapes[stage][0] for stage in self.stages], WIDTH)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        levels = (F.adaptive_avg_pool2d(maps[stage], side) for stage, side in zip(self.stages, self.sides, strict=True))
+        return list(self.merge({str(number): level for number, level in enumerate(levels)}).values())
+
+
+class Segmenter(TaskNet):
+    kind = "segmenter"
+
+    def __init__(self, net: Model, options: Options) -> None:
+        from torchvision.models.segmentation.fcn import FCNHead
+
+        super().__init__(net, options)
+        self.pyramid = Pyramid(net.map_shapes(options.side), options.side, (4, 8, 16, 32))
+        self.head = FCNHead(WIDTH, len(options.classes))
+
+    def forward(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Class scores (N, classes, *shape)."""
+        return F.interpolate(self.head(self.pyramid(self.net.maps(x))[0]), shape, mode="bilinear")
+
+
+class Detector(TaskNet):
+    """FCOS. Its boxes are left, top, right and bottom, as shares of the image."""
+
+    kind = "detector"
+    anchors: Tensor
+    OUTPUTS = ("cls_logits", "bbox_regression", "bbox_ctrness")
+
+    def __init__(self, net: Model, options: Options) -> None:
+        from torchvision.models.detection.fcos import FCOS, FCOSHead
+
+        super().__init__(net, options)
+        pyramid, classes = Pyramid(net.map_shapes(options.side), options.side, (8, 16, 32)), len(options.classes)
+        self.fcos: Any = FCOS(pyramid, classes, head=FCOSHead(WIDTH, 1, classes, num_convs=2), score_thresh=0.05)
+        cells = [torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1) for side in pyramid.sides]
+        anchors = [
+            torch.cat([xy, xy + 1], dim=1) * options.side / side for xy, side in zip(cells, pyramid.sides, strict=True)
+        ]
+        self.counts = [len(level) for level in anchors]
+        self.register_buffer("anchors", torch.cat(anchors), persistent=False)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """The head's outputs, each (N, anchors, ...)."""
+        outputs = self.fcos.head(self.fcos.backbone(self.net.maps(x)))
+        return [outputs[name] for name in self.OUTPUTS]
+
+    def loss(self, outputs: list[Tensor], boxes: Tensor) -> Tensor:
+        """`boxes` is (N, M, 5), with the class last, and -1 for none."""
+        real = [rows[rows[:, 4] >= 0] for rows in boxes]
+        targets = [{"boxes": rows[:, :4] * self.options.side, "labels": rows[:, 4].long()} for rows in real]
+        named = {name: output.float() for name, output in zip(self.OUTPUTS, outputs, strict=True)}
+        return torch.stack(
+            [*self.fcos.compute_loss(targets, named, [self.anchors] * len(boxes), self.counts).values()]
+        ).sum()
+
+    def detect(self, x: Tensor) -> list[Tensor]:
+        """For each image (found, 6): the box, the class and the confidence, best first."""
+        named = {name: output.split(self.counts, dim=1) for name, output in zip(self.OUTPUTS, self(x), strict=True)}
+        found = self.fcos.postprocess_detections(
+            named, [self.anchors.split(self.counts)] * len(x), [x.shape[2:]] * len(x)
+        )
+        return [torch.column_stack([one["boxes"] / self.options.side, one["labels"], one["scores"]]) for one in found]
