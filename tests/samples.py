@@ -1,6 +1,7 @@
 """Small pictures and models for tests."""
 
 import csv
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,6 +72,21 @@ def write_clips(folder, count, first=0, **shape):
     return folder
 
 
+def write_scenes(folder, count, first=0):
+    """A bright rectangle on noise, with its mask (0 and 255) and its box."""
+    coco = {"images": [], "annotations": [], "categories": [{"id": 7, "name": "=thing"}]}
+    for number in range(first, first + count):
+        rng, mask = np.random.default_rng(number), np.zeros((36, 48, 1))
+        x, y, width, height = rng.integers((0, 0, 16, 14), (22, 14, 26, 22)).tolist()
+        mask[y : y + height, x : x + width] = 1
+        write_image(folder / "images" / str(number), 0.6 * mask + 0.4 * rng.random((36, 48, 3)))
+        write_image(folder / "masks" / f"{number}_mask", mask)
+        coco["images"].append({"id": number, "file_name": f"{number}.png", "width": 48, "height": 36})
+        coco["annotations"].append({"image_id": number, "category_id": 7, "bbox": [x, y, width, height]})
+    (folder / "boxes.json").write_text(json.dumps(coco))
+    return folder
+
+
 def write_sentences(path, count, first=0):
     """Each is about one topic, whose words come in order."""
     rngs = map(np.random.default_rng, range(first, first + count))
@@ -96,7 +112,7 @@ def untrained(backbone="tiny", size=16, channels=3):
 
 
 def backbone_for(name):
-    return METHODS[name].default_backbone(16) or "tiny"
+    return METHODS[name].default_backbone(16) or "tiny_0.5x"
 
 
 def method_for(name, batch=8, size=16, backbone=None, **settings):

@@ -171,7 +171,11 @@ def test_mae_encodes_only_what_is_visible(train):
 def test_mae_is_scored_on_held_out_images_drawn_and_exported(train, held_out, tmp_path):
     done = selftaught.pretrain(train, tmp_path / "run", method="mae", steps=2, test=held_out)
     assert done.task["held_out"] and "On held-out data" in done.verdict
-    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["task"]) == ["crop", "visible", "painted"]
+    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["task"]) == [
+        "crop",
+        "visible",
+        "painted, on true means",
+    ]
     with pytest.raises(selftaught.UserError, match="also among the training"):
         selftaught.pretrain(train, tmp_path / "leak", method="mae", steps=2, test=train / "down")
     selftaught.export(tmp_path / "run", tmp_path / "timm")

@@ -33,7 +33,7 @@ def few(tmp_path_factory):
 @pytest.fixture
 def study(few, held_out, tmp_path):
     return partial(
-        selftaught.study, images=few, train=few, test=held_out, out=tmp_path / "out", backbone="tiny", size=8
+        selftaught.study, images=few, train=few, test=held_out, out=tmp_path / "out", backbone="tiny_0.5x", size=8
     )
 
 

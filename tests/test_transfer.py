@@ -9,30 +9,13 @@ import torch
 import torch.nn.functional as F
 import yaml
 from PIL import Image
-from samples import read_rows, untrained, write_image
+from samples import read_rows, untrained, write_image, write_scenes
 
 import selftaught
 from selftaught.data.masks import read_masked
 from selftaught.evaluation.dense import average_precision, overlaps
 from selftaught.views import Dice, Views
 from selftaught.views.targets import move_boxes, move_masks
-
-WIDTH, HEIGHT = 48, 36
-
-
-def write_scenes(folder, count, first=0):
-    """A bright rectangle on noise, with its mask (0 and 255) and its box."""
-    coco = {"images": [], "annotations": [], "categories": [{"id": 7, "name": "=thing"}]}
-    for number in range(first, first + count):
-        rng, mask = np.random.default_rng(number), np.zeros((HEIGHT, WIDTH, 1))
-        x, y, width, height = rng.integers((0, 0, 16, 14), (22, 14, 26, 22)).tolist()
-        mask[y : y + height, x : x + width] = 1
-        write_image(folder / "images" / str(number), 0.6 * mask + 0.4 * rng.random((HEIGHT, WIDTH, 3)))
-        write_image(folder / "masks" / f"{number}_mask", mask)
-        coco["images"].append({"id": number, "file_name": f"{number}.png", "width": WIDTH, "height": HEIGHT})
-        coco["annotations"].append({"image_id": number, "category_id": 7, "bbox": [x, y, width, height]})
-    (folder / "boxes.json").write_text(json.dumps(coco))
-    return folder
 
 
 @pytest.fixture

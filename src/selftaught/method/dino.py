@@ -46,18 +46,18 @@ class DINO(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> DINOSettings:
-        batch, vit = scaling.batch_for(job, 1024), is_plain_vit(job.backbone)
-        split = 0.4 if vit or job.small else 0.14
+        usual, vit = 64 if job.small else 1024, is_plain_vit(job.backbone)
+        batch, split = scaling.batch_for(job, usual), 0.4 if vit else 0.14
         crops = replace(scaling.byol_views(job), area=(split, 1.0), local_views=8, local_area=(0.05, split))
         return DINOSettings(
-            augment=replace(crops, local_views=2, local_scale=0.5, local_area=(0.1, 0.4)) if job.small else crops,
-            optim=Optim("adamw", scaling.rate_for(batch, 2e-3, 1024), weight_decay=0.1, warmup=0.1, clip=3.0),
+            augment=scaling.byol_views(job) if job.small else crops,
+            optim=Optim("adamw", scaling.rate_for(batch, 2e-3, usual), weight_decay=0.1, warmup=0.1, clip=3.0),
             batch_size=batch,
             hidden_width=min(2048, 2 * job.width),
             output_width=256,
             temperature=0.1,
-            prototypes=scaling.power_of_two(job.images / 20, 256, 65536),
-            teacher_momentum=scaling.teacher_momentum(job, batch, 0.996),
+            prototypes=scaling.power_of_two(job.images / (100 if job.small else 20), 256, 65536),
+            teacher_momentum=max(0.98, scaling.teacher_momentum(job, batch, 0.996)),  # a quicker one collapses
             head_norm=not vit,
         )
 

@@ -1,6 +1,6 @@
 """Jigsaw: nine tiles pass through one network, each alone, and a head tells how they were shuffled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import permutations
 
@@ -57,7 +57,9 @@ class Jigsaw(Quiz):
     @classmethod
     def defaults(cls, job: Job) -> JigsawSettings:
         augment = Views(views=1, area=(0.7, 1.0), grey=0.3)  # grey hides the lens's colour fringes
-        return JigsawSettings(augment, scaling.muon(job), scaling.batch_for(job, 64))
+        usual = JigsawSettings(augment, scaling.muon(job), scaling.batch_for(job, 64))
+        # A small image's gaps would be a pixel or two, across which lines still continue.
+        return replace(usual, augment=replace(augment, grey=0.1), tile_scale=0.25, gap=0.5) if job.small else usual
 
     def __init__(self, model: Model, settings: JigsawSettings) -> None:
         super().__init__(model, settings)

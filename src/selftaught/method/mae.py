@@ -111,4 +111,8 @@ class MAE(Method):
             )
             return from_patches(patches, self.patch) * self.model.std + self.model.mean
 
-        return {"crop": x, "visible": filled(torch.zeros_like(truth)), "painted": filled(predicted)}
+        return {
+            "crop": x,
+            "visible": filled(torch.zeros_like(truth)),
+            "painted, on true means" if self.settings.normalise_patches else "painted": filled(predicted),
+        }

@@ -54,8 +54,9 @@ class SimSiam(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> SimSiamSettings:
-        batch = scaling.batch_for(job, 512)
-        lr, decay = scaling.rate_for(batch, 0.1, 512), 5e-4 if job.small else 1e-4
+        usual = 64 if job.small else 512
+        batch = scaling.batch_for(job, usual)
+        lr, decay = scaling.rate_for(batch, 0.1, usual), 5e-4 if job.small else 1e-4
         return SimSiamSettings(
             augment=scaling.moco_views(job),
             optim=Optim("sgd", lr, decay, warmup=0.0, decay_all=True),
@@ -63,6 +64,7 @@ class SimSiam(Projected):
             hidden_width=None,
             output_width=min(2048, 2 * job.width),
             head_layers=2 if job.small else 3,
+            predictor_rate=10.0 if job.small else 1.0,  # a predictor that lags lets most dimensions collapse
         )
 
     def __init__(self, model: Model, settings: SimSiamSettings) -> None:

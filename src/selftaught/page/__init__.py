@@ -1,5 +1,6 @@
 """The report: one HTML page without scripts or outside files, from the plain data of one or more runs."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,15 @@ def write_page(path: Path, runs: list[dict[str, Any]]) -> None:
 
 
 def render(path: Path, template: str, **content: Any) -> None:
+    page = _templates().get_template(template).render(**content)
+    with replacing(path) as partial:
+        partial.write_text(FIRST_LINE + page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("selftaught.page"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
-    page = templates.get_template(template).render(**content)
-    with replacing(path) as partial:
-        partial.write_text(FIRST_LINE + page, encoding="utf-8", errors="replace")
+    return templates

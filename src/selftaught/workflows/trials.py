@@ -62,10 +62,11 @@ class Route:
             return MAE.default_backbone(side)
         if (self.width, self.depth, self.selective) == (1, None, False):
             return base
-        if base == "tiny" and not (self.depth or self.selective):
-            return f"tiny_{self.width:g}x"
-        # A quarter-width ResNet stands in for `tiny`, which has only one depth.
-        match = re.fullmatch(r"resnet(\d\d+)(?:_([\d.]+)x)?", "resnet10_0.25x" if base == "tiny" else base)
+        if tiny := re.fullmatch(r"tiny(?:_([\d.]+)x)?", base):
+            if not (self.depth or self.selective):
+                return f"tiny_{self.width * float(tiny[1] or 1):g}x".removesuffix("_1x")
+            base = "resnet10_0.25x"  # it stands in for `tiny`, which has only one depth
+        match = re.fullmatch(r"resnet(\d\d+)(?:_([\d.]+)x)?", base)
         if not match:
             raise UserError(f"This study changes the backbone's size, which {base} lacks. Use tiny or resnet18.")
         return f"resnet{self.depth or match[1]}_{self.width * float(match[2] or 1):g}x" + "_sk" * self.selective
