@@ -4,6 +4,8 @@ import tarfile
 
 import imagecodecs
 import numpy as np
+import pillow_heif
+import pydicom
 import pytest
 import tifffile
 from PIL import Image
@@ -11,6 +13,7 @@ from samples import SHARED, pattern, write_classes, write_image
 
 from selftaught import UserError
 from selftaught.data import parallel, store
+from selftaught.data.decode import read_header
 from selftaught.data.files import find_images
 from selftaught.data.pixels import Pixels
 from selftaught.data.store import open_store
@@ -67,6 +70,57 @@ def test_orientation(tmp_path, tag, kind):
         exif[274] = tag
         Image.fromarray(turned).save(path, exif=exif)
     assert np.array_equal(Pixels(3).read(path, 16)[0], PICTURE.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("kind", ["png", "jpg", "tif", "webp", "avif", "heic"])
+def test_a_header_gives_the_upright_shape(tmp_path, kind):
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (80, 64)).save(tmp_path / f"a.{kind}", exif=exif.tobytes())
+    assert (
+        read_header(tmp_path / f"a.{kind}").shape
+        == Pixels(3).read(tmp_path / f"a.{kind}", None)[0].shape[1:]
+        == (80, 64)
+    )
+
+
+def test_heic_is_read_once_its_extra_is_there(tmp_path, monkeypatch):
+    pillow_heif.from_pillow(Image.new("RGB", (64, 64), (200, 30, 90))).save(write_classes(tmp_path, 1) / "b.HEIC")
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.util.find_spec", lambda name: None)
+        assert "pip install pillow-heif" in stored(tmp_path).files.skipped[0].reason
+    assert np.abs(stored(tmp_path).images[1].mean((1, 2)) - (200, 30, 90)).max() < 4
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
+def test_dicom_is_read_in_its_own_units(tmp_path, kind):
+    for name, intercept in (("a", 0), ("b", -1024)):
+        values, file = (RAMP * 2000).astype(np.uint16) - np.int16(intercept), pydicom.Dataset()
+        file.SOPClassUID, file.RescaleSlope, file.RescaleIntercept = pydicom.uid.CTImageStorage, 1, intercept
+        file.set_pixel_data((4095 - values if kind == "MONOCHROME1" else values).astype(np.uint16), kind, 12)
+        file.save_as(tmp_path / f"{name}.dcm", enforce_file_format=True)
+    assert np.abs(unit(stored(tmp_path))[:, 0] - RAMP).max() < 1e-3
+
+
+def test_arrays_count_only_where_there_are_no_pictures(tmp_path):
+    cube = (pattern("down", 0, bands=5) * 255).astype(np.uint8)
+    np.save(tmp_path / "first.npy", cube.transpose(2, 0, 1))
+    np.save(tmp_path / "last.npy", cube)
+    np.save(tmp_path / "objects.npy", np.array([{}], object))
+    found = stored(tmp_path)
+    assert (found.images == cube.transpose(2, 0, 1)).all() and [item.path for item in found.files.skipped] == [
+        "objects.npy"
+    ]
+    assert list(find_images(write_classes(tmp_path, 1))) == ["across/000.png"]
+
+
+def test_too_large_a_file_is_refused_from_its_header(tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif", shape=(10_000, 10_000, 6), dtype="uint16", planarconfig="contig", photometric="minisblack"
+    )
+    with pytest.raises(UserError, match=r"600,000,000 values.*--tile"):
+        stored(tmp_path)
 
 
 @pytest.mark.parametrize("top", [4095, 65535])
@@ -178,7 +232,7 @@ def test_real_files(tmp_path):
     for name in ("formats", "sentinel2"):
         with tarfile.open(SHARED / f"{name}.tar.xz") as archive:
             archive.extractall(tmp_path, filter="data")
-    for folder in ("pngsuite", "bmp", "gif", "jpeg", "webp"):
+    for folder in ("pngsuite", "bmp", "gif", "jpeg", "webp", "avif", "heic"):
         assert not stored(tmp_path / "formats" / folder).files.skipped
     turned = unit(stored(tmp_path / "formats" / "exif"))
     assert np.abs(turned - turned[0]).mean((1, 2, 3)).max() < 0.02

@@ -93,7 +93,7 @@ def test_the_teachers_momentum_reaches_one_only_at_the_end():
 
 @pytest.mark.parametrize("name", ["moco-v2", "byol"])
 def test_a_teacher_is_a_moving_average(name, train):
-    stepper, start = stepper_for(train, name, teacher_momentum=0.75), next(untrained().parameters())
+    stepper, start = stepper_for(train, name, teacher_momentum=0.75), next(untrained("tiny_0.5x").parameters())
     stepper(0, 1)
     teacher = stepper.method.keys if name == "moco-v2" else stepper.method.teacher
     assert_close(next(teacher.parameters()) - start, 0.25 * (next(stepper.method.model.parameters()) - start))

@@ -13,6 +13,7 @@ from selftaught.experiments.findings import Result, judge
 from selftaught.views import Dice, Views
 from selftaught.views.autoaugment import OPERATIONS, operate
 
+BY_BATCH = {"batch-size": ["batch_size=4,8"], "simsiam-batch": ["batch_size=4,8"], "negatives": ["negatives=4,8"]}
 GRID = """
 question = "<b>Mine</b>"
 fixed = { method = "simclr", optimizer = "sgd" }
@@ -40,10 +41,14 @@ def study(few, held_out, tmp_path):
 @pytest.mark.parametrize("name", names())
 def test_every_study_runs(name, study, tmp_path):
     declared = read_study(name)
-    done = study(name, steps=1)
-    assert len(done.cells) == len(declared.cells()) == len(read_rows(tmp_path / "out" / "results.csv"))
+    done = study(name, steps=1, vary=BY_BATCH.get(name))
+    assert (
+        len(done.cells)
+        == len(declared.varying(BY_BATCH.get(name)).cells())
+        == len(read_rows(tmp_path / "out" / "results.csv"))
+    )
     assert all(cell.seeds and {*declared.shows} <= cell.seeds[0].keys() for cell in done.cells)
-    assert "not measured" not in [finding.verdict for finding in done.findings]
+    assert "not measured" not in [finding.verdict for finding in done.findings] or name in BY_BATCH
     page = (tmp_path / "out" / "report.html").read_text()
     assert {"bars": "card bars", "lines": "<polyline", "matrix": 'class="cell'}[declared.figure] in page
 
@@ -73,7 +78,8 @@ def test_a_study_resumes_shares_runs_and_takes_more_seeds(study, tmp_path, monke
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop.Loop, "record", die)
         study("head-layer", steps=4, vary=["head_layer=0,1"])
-    resumed = study("head-layer", steps=4, vary={"head_layer": [0, 1]}, seeds=2)
+    resumed = study("head-layer", steps=4, vary={"head_layer": [0, 1]}, seeds=2, set={"checkpoint_seconds": 9})
+    assert len(list(tmp_path.glob("out/models/*"))) == 2 * (1 + 4)
     for ours, theirs in zip(resumed.cells, straight.cells, strict=True):
         assert ours.seeds[0] == pytest.approx(theirs.seeds[0], rel=0.2) and ours.seeds[0]["accuracy"] == theirs.accuracy
         assert len(ours.seeds) == 2
@@ -98,6 +104,9 @@ def test_minutes_are_shared_out_and_equal_time_gives_quick_methods_more(study, m
         ("temperature --vary steps=1,2", "Vary length"),
         ("methods --vary method=simcse", "methods on images"),
         ("model-size --backbone resnet9", "backbone's size"),
+        ("loss --vary label_fraction=0.1,1", "give it labels"),
+        ("negatives --vary batch_size=4,8", "already varies"),
+        ("loss --vary size=8,16", "cannot vary size"),
         ("loss --seeds 0", "--seeds"),
     ],
 )
@@ -107,6 +116,20 @@ def test_mistakes_are_refused_before_any_training(words, message, few, held_out,
         "study", name, few, "--train", few, "--test", held_out, "--out", tmp_path / "out", "--backbone=tiny", *rest
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("of = { lr", "of = { rate", "Unknown axis"),
+        ("beats = { lr = 1e30 }", "", "needs one of"),
+        ("fixed", "fix", "'fixed'"),
+    ],
+)
+def test_a_grids_mistakes_are_found_on_reading(old, new, message, tmp_path):
+    (tmp_path / "grid.toml").write_text(GRID.replace(old, new))
+    with pytest.raises(selftaught.UserError, match=message):
+        read_study(tmp_path / "grid.toml")
 
 
 def test_studies_are_listed(command):

@@ -61,7 +61,7 @@ def test_videos_among_images_give_frames_and_bad_ones_are_named(tmp_path):
 
 def test_without_the_extra_a_video_is_named(tmp_path, monkeypatch):
     write_video(tmp_path / "a.mp4", brightening(9))
-    monkeypatch.setattr(videos.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr("selftaught.data.raster.has_reader", lambda name: False)
     with pytest.raises(selftaught.UserError, match=r"a\.mp4: .* pip install av"):
         find_frames(tmp_path)
 

@@ -10,6 +10,7 @@ from selftaught.errors import UserError
 
 if TYPE_CHECKING:
     from selftaught.model import Model, load
+    from selftaught.workflows.cache import cache
     from selftaught.workflows.demo import demo
     from selftaught.workflows.distill import distill
     from selftaught.workflows.embed import embed
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from selftaught.workflows.export import export
     from selftaught.workflows.finetune import finetune
     from selftaught.workflows.fit import fit
+    from selftaught.workflows.inspect import inspect
     from selftaught.workflows.methods import methods
     from selftaught.workflows.predict import predict
     from selftaught.workflows.pretrain import pretrain
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Model",
     "UserError",
+    "cache",
     "demo",
     "distill",
     "embed",
@@ -36,6 +39,7 @@ __all__ = [
     "export",
     "finetune",
     "fit",
+    "inspect",
     "load",
     "methods",
     "predict",

@@ -53,6 +53,18 @@ def demo(out: o.Run = "runs/demo", device: o.Device = None, json: o.Json = False
 
 
 @app.command()
+def inspect(
+    images: o.Images,
+    train: Annotated[str | None, Option(metavar="LABELS", help="Also count these labels' classes.")] = None,
+    test: Annotated[str | None, Option(metavar="LABELS", help="Also look for copies of these images.")] = None,
+    tile: o.Tile = None,
+    json: o.Json = False,
+) -> None:
+    """See what is in a folder, and what is wrong with it, before training."""
+    call("inspect", locals())
+
+
+@app.command()
 def fit(
     images: o.Images,
     train: o.Train,
@@ -64,6 +76,8 @@ def fit(
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     domain: o.Domain = None,
+    tile: o.Tile = None,
+    bands: o.Bands = None,
     method: o.Method = None,
     backbone: o.Backbone = None,
     weights: o.Weights = None,
@@ -98,6 +112,8 @@ def pretrain(
     steps: o.Steps = None,
     minutes: o.Minutes = None,
     domain: o.Domain = None,
+    tile: o.Tile = None,
+    bands: o.Bands = None,
     seed: o.Seed = None,
     device: o.Device = None,
     processes: o.Processes = None,
@@ -206,6 +222,7 @@ def predict(
     images: o.Images,
     out: Annotated[str, Option(metavar="PATH", help="A CSV for path, label and confidence; or a folder for pictures.")],
     masks: Annotated[str | None, Option(metavar="FOLDER", help="White where to inpaint. Default: the middle.")] = None,
+    tile: o.Tile = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
     json: o.Json = False,
@@ -266,6 +283,7 @@ def embed(
     images: o.Images,
     out: Annotated[str, Option(metavar="FILE", help="A file ending in .npz, .parquet or .csv.")],
     layer: o.Layer = None,
+    tile: o.Tile = None,
     size: o.ModelSize = None,
     backbone: o.OwnBackbone = None,
     device: o.Device = None,
@@ -316,7 +334,7 @@ def study(
 ) -> None:
     """See whether a paper's finding holds on your images.
 
-    --minutes is for the whole study; --epochs and --steps are for each cell. On a CPU, use --backbone tiny.
+    --minutes is for the whole study; --epochs is for each cell. On a CPU, use --backbone tiny.
     """
     call("study", locals())
 
@@ -331,3 +349,12 @@ def studies(json: o.Json = False) -> None:
 def methods(json: o.Json = False) -> None:
     """List the pretraining methods and their settings."""
     call("methods", locals())
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete it. Images are decoded again when needed.")] = False,
+    json: o.Json = False,
+) -> None:
+    """See how much disk the decoded images take."""
+    call("cache", locals())

@@ -19,6 +19,11 @@ Processes = Annotated[
     int | None, Option(metavar="N", help="Share each step among N GPUs or processes. Across machines, use torchrun.")
 ]
 Layer = Annotated[int | None, Option(metavar="N", help="Cut after this stage; see `evaluate --layer all`.")]
+Tile = Annotated[
+    int | None,
+    Option(metavar="PIXELS", help="Cut larger images into tiles of this side, so that their detail is kept."),
+]
+Bands = Annotated[str | None, Option(metavar="N,N,...", help="Use only these bands, counted from 1, such as 4,3,2.")]
 ModelSize = Annotated[int | None, Option(metavar="PIXELS", help="The working size. Default: the model's own.")]
 OwnBackbone = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Only for a run on your own module: that module again.")

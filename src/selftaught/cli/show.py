@@ -10,12 +10,14 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
+    from selftaught.workflows.cache import Cache
     from selftaught.workflows.distill import Distilled
     from selftaught.workflows.embed import Embedded
     from selftaught.workflows.evaluate import Evaluation
     from selftaught.workflows.export import Exported
     from selftaught.workflows.finetuned import Finetuned
     from selftaught.workflows.fit import Fitted
+    from selftaught.workflows.inspect import Inspection
     from selftaught.workflows.methods import Methods
     from selftaught.workflows.predict import Predicted
     from selftaught.workflows.pretrained import Pretrained
@@ -123,6 +125,26 @@ def methods(result: "Methods") -> None:
         )
         console.print(" ".join(settings), style="dim", end="\n\n")
     line("Change any of these with --set KEY=VALUE. The defaults follow your data; these are for photos at 224 px.")
+
+
+def cache(result: "Cache") -> None:
+    freed = f" Freed {result.freed / 1e9:.2f} GB." * bool(result.freed)
+    line(f"{result.folder} holds {result.bytes / 1e9:.2f} GB, and at most {result.cap / 1e9:g}.{freed}")
+
+
+def inspect(result: "Inspection") -> None:
+    def some(title: str, items: Sequence[str]) -> None:
+        line(f"{title}: {len(items):,}" + "".join(f"\n  {item}" for item in items[:10]) + "\n  ..." * (len(items) > 10))
+
+    line(f"Images: {result.images:,} ({'; '.join(f'{count:,} of {kind}' for kind, count in result.kinds.items())})")
+    line(f"Sizes: {', '.join(f'{name} {size}' for name, size in result.sizes.items())}")
+    some("Classes or top folders", [f"{name}: {count:,}" for name, count in result.classes.items()])
+    some("Files that cannot be used", [f"{item.path}: {item.reason}" for item in result.skipped])
+    some("Sets of near-duplicates", [", ".join(names[:5]) + ", ..." * (len(names) > 5) for names in result.duplicates])
+    if result.test_copies:
+        some("Test images that also appear in training", result.test_copies)
+    for warning in result.warnings:
+        line(f"Warning: {warning}")
 
 
 def studies(result: "Studies") -> None:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from selftaught.data.batches import Batch, Images
-from selftaught.data.files import SUFFIXES as IMAGE_SUFFIXES
 from selftaught.data.files import Files, find_images, sample_rows
 from selftaught.data.parallel import read_all
+from selftaught.data.parts import VIDEO_SUFFIXES, split_frame
 from selftaught.data.store import Store
-from selftaught.data.videos import SUFFIXES, frame_names, probe, split_frame
+from selftaught.data.videos import frame_names, probe
 from selftaught.errors import require
 
 FRAMES_A_SECOND = {"images": 5, "clips": 15}
@@ -19,8 +19,8 @@ FRAMES_A_SECOND = {"images": 5, "clips": 15}
 
 def find_frames(path: str | Path, reads: str = "images") -> Files:
     """The images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
-    files, per_second = find_images(path, IMAGE_SUFFIXES + SUFFIXES), FRAMES_A_SECOND[reads]
-    is_video = np.array([name.lower().endswith(SUFFIXES) for name in files], bool)
+    files, per_second = find_images(path, VIDEO_SUFFIXES), FRAMES_A_SECOND[reads]
+    is_video = np.array([name.lower().endswith(VIDEO_SUFFIXES) for name in files], bool)
     if not is_video.any():
         return files
     videos, skipped = files.take(is_video), list(files.skipped)

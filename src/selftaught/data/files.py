@@ -9,13 +9,14 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from selftaught.data import videos
+from selftaught.data.parts import file_of
 from selftaught.errors import UserError, require
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".webp", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".heic", ".heif"),
+    *(".webp", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".dcm", ".dicom"),
 )
+ARRAYS = ".npy"  # beside pictures, these are more likely masks or embeddings
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Files:
     def stamp(self) -> str:
         """Changes when a file is added, removed, renamed, written to or made readable."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()) + self.names.tobytes())
-        for name, _ in groupby(videos.split_frame(name)[0] for name in self):
+        for name, _ in groupby(map(file_of, self)):
             status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path each doubles the time
             digest.update(b"%d %d %d," % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return digest.hexdigest()
@@ -82,14 +83,16 @@ def sample_rows(total: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(total, min(total, count), replace=False)
 
 
-def find_images(path: str | Path, suffixes: tuple[str, ...] = SUFFIXES) -> Files:
-    """The visible image files below a folder, sorted; or one file."""
+def find_images(path: str | Path, also: tuple[str, ...] = ()) -> Files:
+    """The visible image files below a folder, and those that end in `also`, sorted; or one file."""
     root = Path(path).expanduser()
     require(root.exists(), f"{root} does not exist. Give the path of a folder of images.")
     if root.is_file():
         return Files.of(root.parent, [root.name])
     skipped: list[Skipped] = []
-    files = Files.of(root, sorted(_walk(root, "", frozenset(), skipped, suffixes)), skipped)
+    suffixes = (*SUFFIXES, ARRAYS, *also)
+    names = sorted(_walk(root, "", frozenset(), skipped, suffixes))
+    files = Files.of(root, [name for name in names if not name.lower().endswith(ARRAYS)] or names, skipped)
     if skipped and not len(files):
         raise files.none_readable(skipped)
     require(len(files), f"There are no images in {root} or below it. Image files end in {', '.join(suffixes)}.")

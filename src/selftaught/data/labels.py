@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from selftaught.console import say
-from selftaught.data.files import SUFFIXES, Files, Skipped, find_images
+from selftaught.data.files import ARRAYS, SUFFIXES, Files, Skipped, find_images
+from selftaught.data.parts import file_of
 from selftaught.data.tables import unescape
 from selftaught.errors import UserError, require
 
@@ -98,7 +99,7 @@ def _from_csv(path: Path) -> tuple[Files, list[str], list[str]]:
             continue
         spellings = (name, name.replace("\\", "/"))
         forms = [*spellings, *(unicodedata.normalize(form, spellings[1]) for form in ("NFC", "NFD"))]
-        existing = next((form for form in forms if (path.parent / form).is_file()), None)
+        existing = next((form for form in forms if (path.parent / file_of(form)).is_file()), None)
         if existing is None:
             raise UserError(f"{path}, row {line}: there is no file {name!r}. Paths are relative to the CSV's folder.")
         _, earlier, _, first = rows.setdefault(os.path.realpath(path.parent / existing), (existing, label, group, line))
@@ -132,6 +133,6 @@ def _layout(table: list[list[str]]) -> tuple[int, list[int]] | None:
         columns = [next((cells.index(name) for name in names if name in cells), -1) for names in COLUMNS.values()]
         if min(columns[:2]) >= 0:
             return number + 1, columns
-        if len(cells) == 2 and cells[0].endswith(SUFFIXES):  # no header
+        if len(cells) == 2 and cells[0].endswith((*SUFFIXES, ARRAYS)):  # no header
             return number, [0, 1, -1]
     return None

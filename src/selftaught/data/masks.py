@@ -11,7 +11,7 @@ from PIL import Image
 from selftaught.data.decode import upright_shape
 from selftaught.data.files import Files, Skipped, find_images, stem
 from selftaught.data.parallel import read_all
-from selftaught.errors import require
+from selftaught.errors import UserError, require
 
 IGNORED = 255  # the class of a pixel that does not count
 MASK_WORDS = "mask|label|annotation|segmentation|gt"
@@ -47,7 +47,10 @@ def read_mask(path: Path, binary: bool) -> np.ndarray:
     if values.ndim == 3:
         values = values[..., :3] * (values[..., 3:] > 127)  # what is transparent is black
         values = np.where(np.ptp(values, axis=2) > 0, COLOUR + values @ (65536, 256, 1), values[..., 0])
-    return (values != 0).astype(np.int32) if binary else values
+    if image.mode == "1":
+        values = np.where(values, IGNORED, 0)  # white, as in the same mask of 8 bits
+    borders = (values == IGNORED) & (image.mode == "P")  # as Pascal VOC draws them
+    return np.where(borders, IGNORED, values != 0) if binary else values
 
 
 def _survey(path: Path, binary: bool) -> tuple[tuple[int, ...], list[int]]:
@@ -91,8 +94,8 @@ def read_masked(source: str | Path, binary: bool, like: Masked | None = None) ->
         require(not new, f"The mask {path} has values that no training mask has: {sorted(new)[:5]}.")
         values |= {*held}
         require(len(values) < IGNORED, f"With {path}, the masks have over 254 values. Save them unsmoothed, as PNG.")
-    for item in damaged:
-        require(False, f"Cannot read the mask {masks.root / item.path} ({item.reason}). Save it as PNG.")
+    if damaged:
+        raise UserError(f"Cannot read the mask {masks.root / damaged[0].path} ({damaged[0].reason}). Save it as PNG.")
     # Beside two or more classes, 255 marks borders and unlabelled pixels. In colour masks, it is white.
     values -= {IGNORED} if len(values) > 2 and max(values) < COLOUR else set()
     require(like or len(values) > 1, f"The masks in {masks.root} have only one value, so there is nothing to learn.")

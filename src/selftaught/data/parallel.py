@@ -8,10 +8,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from joblib.externals.loky import get_reusable_executor
 
 from selftaught.console import progress_bar
+from selftaught.data.decode import forget_scenes
 from selftaught.data.files import Files, Skipped
 
 T = TypeVar("T")
@@ -26,10 +28,11 @@ def read_all(
     workers = cpu_count()
     chunk = max(1, min(chunk, len(files) // (4 * workers)))
     starts = iter(range(0, len(files), chunk))
+    tiled = bool((np.char.find(files.names, b"#xywh=") >= 0).any())  # threads share the decoded scene
     # Unlike the standard process pool, loky needs no `if __name__ == "__main__"` in the user's script.
     executor = (
         nullcontext(get_reusable_executor(workers, initializer=_leave_ctrl_c_to_parent))
-        if len(files) >= PROCESSES_FROM
+        if len(files) >= PROCESSES_FROM and not tiled
         else ThreadPoolExecutor(workers)
     )
     with executor as pool, progress_bar() as bar:
@@ -40,6 +43,7 @@ def read_all(
                 part = Files(files.root.absolute(), files.names[start : start + chunk])
                 pending.append((start, pool.submit(_read_some, read, part)))
             if not pending:
+                forget_scenes()
                 return
             first, future = pending.popleft()
             for row, result in enumerate(future.result(), first):

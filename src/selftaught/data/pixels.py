@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from selftaught.data.decode import Raster, decode
+from selftaught.data.decode import decode, only_bands
+from selftaught.data.raster import Raster
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -20,19 +21,19 @@ class Pixels:
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
     reads_8_bit: bool = True  # not if the range was measured on deep files alone: 8-bit ones lack their units
+    bands: tuple[int, ...] | None = None  # of each file, counted from 1; None is all
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pixels":
-        if record["high"] is None:
-            return cls(record["channels"])
-        return cls(record["channels"], tuple(record["low"]), tuple(record["high"]), record["reads_8_bit"])
+        low, high, bands = (record.get(key) and tuple(record[key]) for key in ("low", "high", "bands"))
+        return cls(record["channels"], low, high, record["reads_8_bit"], bands)
 
     def read(self, path: Path, side: int | None, quick: bool = False) -> tuple[np.ndarray, float]:
         """The whole image as (channels, side, side), or as it is, and its width over its height.
 
         The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
         """
-        picture = decode(path, side if quick else None)
+        picture = only_bands(decode(path, side if quick else None), self.bands)
         if not self.reads_8_bit and (not isinstance(picture, Raster) or picture.values.dtype == np.uint8):
             raise ValueError("it has 8 bits, but the model was trained on deeper images; use the original file")
         if isinstance(picture, Raster):

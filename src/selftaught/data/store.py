@@ -12,16 +12,17 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from selftaught.atomic import replacing, write_json
+from selftaught.data.cache import LOCK, cache_folder, cap, shrink_to
 from selftaught.data.files import Files, Skipped, sample_rows
 from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels
+from selftaught.data.raster import READERS, has_reader
 from selftaught.data.survey import survey
 from selftaught.errors import require
 
-VERSION = 1  # raise it when the same files would be stored differently
+VERSION = 2  # raise it when the same files would be stored differently
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,14 @@ class Store:
         return tuple(sample.mean((0, 2, 3)).tolist()), tuple(np.where(deviation > 1e-4, deviation, 1).tolist())
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("SELFTAUGHT_CACHE") or user_cache_path("selftaught"))
-
-
-def open_store(files: Files, side: int, pixels: Pixels | None = None) -> Store:
+def open_store(files: Files, side: int, pixels: Pixels | None = None, bands: tuple[int, ...] | None = None) -> Store:
     """The store of these files, built if it is not there. Without `pixels`, the files decide how they are read."""
-    root = cache_folder() / f"{VERSION}-{files.stamp()[:24]}"
+    readers = [module for module in READERS if has_reader(module)]  # a newly installed one reads what was skipped
+    root = cache_folder() / f"{VERSION}-{hashlib.sha256(f'{files.stamp()}{readers}'.encode()).hexdigest()[:24]}"
     root.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds copies of the user's images
-    with FileLock(root / "lock"):
-        pixels = pixels or _surveyed(root / "pixels.json", files)
+    with FileLock(root / LOCK):
+        os.utime(root)  # for the cap
+        pixels = pixels or _surveyed(root / f"pixels{'-'.join(map(str, bands or ()))[:200]}.json", files, bands)
         folder = root / f"{side}-{hashlib.sha256(repr(pixels).encode()).hexdigest()[:12]}"
         folder.mkdir(exist_ok=True)
         try:
@@ -83,9 +82,9 @@ def _reopen(files: Files, side: int, pixels: Pixels, digest: str) -> Store:
     return store
 
 
-def _surveyed(path: Path, files: Files) -> Pixels:
+def _surveyed(path: Path, files: Files, bands: tuple[int, ...] | None) -> Pixels:
     if not path.exists():
-        write_json(path, asdict(survey(files)))
+        write_json(path, asdict(survey(files, bands)))
     return Pixels.from_record(json.loads(path.read_text()))
 
 
@@ -102,10 +101,11 @@ def _read(path: Path, pixels: Pixels, side: int) -> tuple[bytes, float]:
 
 def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
     each = pixels.channels * side * side * _dtype(pixels).itemsize
+    shrink_to(cap() - each * len(files))
     require(
         each * len(files) < shutil.disk_usage(folder).free,
         f"Storing {len(files):,} images at {side} px needs {each * len(files) / 1e9:.1f} GB, more than is free in "
-        f"{cache_folder()}. Free some space, lower --size, or set SELFTAUGHT_CACHE to a folder on a larger disk.",
+        f"{cache_folder()}. Run `selftaught cache --clear`, lower --size, or set SELFTAUGHT_CACHE to a larger disk.",
     )
     skipped: list[Skipped] = []
     aspects = np.zeros(len(files), np.float32)  # zero marks a skipped file

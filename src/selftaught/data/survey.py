@@ -3,15 +3,18 @@
 import math
 import statistics
 import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from selftaught.data.decode import Raster, decode, read_header
+from selftaught.data.decode import decode, only_bands, read_header
 from selftaught.data.files import Files, Skipped
 from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels, full_scale, measurements
-from selftaught.errors import UserError
+from selftaught.data.raster import Raster
+from selftaught.errors import UserError, require
 
 SAMPLE = 256
 TAIL = 0.01  # percent of values clipped at each end, so that a hot pixel does not set the scale
@@ -27,7 +30,7 @@ def typical_side(files: Files) -> int:
     raise files.none_readable(skipped)
 
 
-def survey(files: Files) -> Pixels:
+def survey(files: Files, bands: tuple[int, ...] | None = None) -> Pixels:
     """Work out how to read these files. Every header is read, so one colour image among grey ones keeps its colour."""
     skipped: list[Skipped] = []
     examples: dict[int, int] = {}  # band count -> a row that has it
@@ -37,10 +40,21 @@ def survey(files: Files) -> Pixels:
         deep[row], claimed[row] = header.deep, header.alpha == "claimed"
     if not examples:
         raise files.none_readable(skipped)
+    readable = len(files) - len(skipped)
+    if bands:
+        fewest = min(examples) + int(claimed.sum() == readable)
+        problem = f"--bands asks for band {max(bands)}, but {files.name(examples[min(examples)])} has {fewest}."
+        require(max(bands) <= fewest, f"{problem} Bands count from 1.")
+        pixels = (
+            _measure_range(files.take(deep), len(bands), deep.sum() < readable, bands)
+            if deep.any()
+            else Pixels(len(bands))
+        )
+        return replace(pixels, bands=bands)
     if len(examples) > 1 and set(examples) != {1, 3}:
-        found = ", ".join(f"{files.name(row)} has {bands}" for bands, row in examples.items())
-        raise UserError(f"The images in {files.root} differ in their bands: {found}. Use one kind at a time.")
-    channels, readable = max(examples), len(files) - len(skipped)
+        found = ", ".join(f"{files.name(row)} has {count}" for count, row in examples.items())
+        raise UserError(f"The images in {files.root} differ in their bands: {found}. Use one kind, or pick --bands.")
+    channels = max(examples)
     if claimed.sum() == readable and _alpha_is_a_band(files.take(claimed)):
         channels += 1
     if not deep.any():
@@ -48,9 +62,9 @@ def survey(files: Files) -> Pixels:
     return _measure_range(files.take(deep), channels, beside_8_bit=deep.sum() < readable)
 
 
-def some_values(path: Path) -> tuple[np.ndarray, float, bool]:
+def some_values(path: Path, bands: tuple[int, ...] | None = None) -> tuple[np.ndarray, float, bool]:
     """Some 50,000 of a file's values as (pixels, bands), their type's full scale, and whether the last is alpha."""
-    raster = decode(path)
+    raster = only_bands(decode(path), bands)
     assert isinstance(raster, Raster)
     stride = math.ceil(math.sqrt(raster.values.size / 50_000))
     values = measurements(raster._replace(values=raster.values[::stride, ::stride]))
@@ -64,9 +78,11 @@ def _alpha_is_a_band(files: Files) -> bool:
     return bool(between) and statistics.mean(between) > 0.5
 
 
-def _measure_range(files: Files, channels: int, beside_8_bit: bool) -> Pixels:
+def _measure_range(files: Files, channels: int, beside_8_bit: bool, chosen: tuple[int, ...] | None = None) -> Pixels:
     parts = []
-    for _, (values, _, alpha) in read_all(some_values, files.sample(SAMPLE), [], "Reading values"):
+    for _, (values, _, alpha) in read_all(
+        partial(some_values, bands=chosen), files.sample(SAMPLE), [], "Reading values"
+    ):
         bands = values[:, :-1] if alpha and values.shape[1] != channels else values
         parts.append(np.broadcast_to(bands, (len(bands), channels)))
     if not parts:  # all damaged; decoding will say so

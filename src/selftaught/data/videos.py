@@ -1,15 +1,16 @@
-"""Videos as sources of frames. A frame is named like a file, `clip.mp4#000123`, and read wherever files are."""
+"""Videos as sources of frames."""
 
-import importlib.util
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+from selftaught.data.raster import need_reader
+
 # Named, because a playlist would have FFmpeg open other files and addresses.
 CONTAINERS = "mov,avi,matroska,mpeg,mpegts,asf"
 _cursor = threading.local()
@@ -20,20 +21,13 @@ class Probe(NamedTuple):
     rate: float  # frames a second
 
 
-def split_frame(name: str) -> tuple[str, int | None]:
-    """The file's name, and the frame's number if it is a video's."""
-    file, _, number = name.rpartition("#")
-    return (file, int(number)) if number.isdecimal() and file.lower().endswith(SUFFIXES) else (name, None)
-
-
 def frame_names(name: str, found: Probe, per_second: float) -> Iterator[str]:
     return (f"{name}#{number:06}" for number in range(0, found.frames, max(1, round(found.rate / per_second))))
 
 
 def probe(path: Path) -> Probe:
     """Counts packets, which needs no decoding."""
-    if not importlib.util.find_spec("av"):
-        raise ValueError("videos need the video extra; install it with: pip install av")
+    need_reader("av", "video")
     with _open(path) as container:
         if not container.streams.video:
             raise ValueError("it has no picture")
@@ -67,13 +61,13 @@ def read_frame(path: Path, number: int) -> Image.Image:
     raise ValueError("the video is damaged before this frame")
 
 
-def frame_side(path: Path) -> int:
-    """Of a square of the same area."""
-    if getattr(_cursor, "measured", None) != (source := (path, path.stat().st_mtime_ns)):
-        with _open(path) as container:
-            _cursor.side = round((container.streams.video[0].width * container.streams.video[0].height) ** 0.5)
-        _cursor.measured = source
-    return _cursor.side
+def frame_shape(path: Path) -> tuple[int, int]:
+    return _first_shape(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(64)
+def _first_shape(path: Path, changed: int) -> tuple[int, int]:
+    return read_frame(path, 0).size[::-1]
 
 
 def _frames(path: Path) -> Iterator[tuple[Any, float]]:

@@ -86,7 +86,7 @@ def reporting_losses() -> Iterator[None]:
 def _joined(place: Place, kind: str) -> Team:
     os.environ.setdefault("MASTER_PORT", "29500")
     team = Team(place, kind, "env://", torch.get_num_threads())
-    atexit.register(dist.destroy_process_group)
+    atexit.register(_leave)
     return team
 
 
@@ -101,7 +101,7 @@ def _started(count: int, kind: str) -> Iterator[Team]:
         for name in {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys():
             os.environ[name] = socket.if_indextoname(1)
             stack.callback(os.environ.pop, name)
-        stack.callback(lambda: dist.is_initialized() and dist.destroy_process_group())  # after the followers have gone
+        stack.callback(_leave)  # after the followers have gone
         for rank in range(1, count):
             words = ["-P", "-m", "selftaught.engine.follower", *map(str, (rank, count, threads, kind)), rendezvous]
             paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -113,6 +113,11 @@ def _started(count: int, kind: str) -> Iterator[Team]:
             if kind == "cuda":
                 threading.Thread(target=_abort_after, args=[follower], daemon=True).start()
         yield Team(Place(0, count, 0), kind, rendezvous, threads)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _abort_after(follower: subprocess.Popen) -> None:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from selftaught.data.files import sample_rows
+from selftaught.data.files import Files, sample_rows
 from selftaught.views import unit_range
 
 Pairs = tuple[np.ndarray, np.ndarray]
@@ -57,6 +57,14 @@ def join(units: np.ndarray, pairs: Iterable[Pairs]) -> np.ndarray:
             links = np.ones(apart.sum()), (units[first][apart], units[second][apart])
             units = csgraph.connected_components(coo_array(links, (len(units),) * 2), directed=False)[1][units]
     return units
+
+
+def sets_of(files: Files, units: np.ndarray) -> list[list[str]]:
+    """The names in each unit that has several."""
+    sets: dict[int, list[str]] = {}
+    for row in np.flatnonzero(np.bincount(units)[units] > 1).tolist():
+        sets.setdefault(units[row], []).append(files.name(row))
+    return list(sets.values())
 
 
 def _with_reach(prints: Tensor, limit: float) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,8 @@ from selftaught.settings import read_overrides
 
 CATALOGUE = Path(__file__).with_name("catalogue")
 MOST_CELLS = 1000
+SHARES = ("accuracy", "validation", "knn", "task_accuracy", "colour", "rotation", "noise", "sobel")
+MEASURES = (*SHARES, "loss", "output_rank", "spike", "spread", "rank", "parameters", "epochs")
 Choice = Mapping[str, Any]  # of cells: for some axes, an option or a list of them
 
 
@@ -71,13 +73,20 @@ class Study:
             cells.append(Cell(dict(zip(self.vary, options, strict=True)), settings))
         return [cell for cell in cells if not any(map(cell.among, self.skip))]
 
+    def varied(self) -> set[str]:
+        return {key for options in self.vary.values() for bundle in options.values() for key in bundle}
+
     def varying(self, changes: Mapping[str, Any] | Sequence[str] | None) -> "Study":
         """With these axes, each AXIS=A,B. On a declared axis, a known option keeps its settings."""
         vary = dict(self.vary)
         for axis, values in read_overrides(None, changes).items():
+            require(axis in vary or axis not in self.varied(), f"This study already varies {axis}, along another axis.")
             options = [label(value).strip() for value in (values.split(",") if isinstance(values, str) else values)]
             vary[axis] = {option: vary.get(axis, {}).get(option, {axis: option}) for option in options}
         study = replace(self, vary=vary)
+        require(
+            "size" not in study.varied(), "A study has one store of images, so it cannot vary size. Vary view_scale."
+        )
         count = len(list(itertools.islice(itertools.product(*vary.values()), MOST_CELLS + 1)))
         require(0 < count <= MOST_CELLS and study.cells(), f"A study must have from 1 to {MOST_CELLS:,} cells.")
         return study
@@ -98,8 +107,9 @@ def read_study(name: str | Path) -> Study:
         require(declared.get("vary"), f"{path} varies nothing. Add a table [vary], with lines such as lr = [0.1, 0.3].")
         vary = {axis: _options(axis, options, declared["vary"]) for axis, options in declared["vary"].items()}
         findings = [Finding(**_check_keys(finding, Finding)) for finding in declared.get("findings", [])]
-        study = replace(Study(path.stem, vary), **declared | {"vary": vary, "findings": findings})
-        study.varying(None)
+        declared.update(name=path.stem, vary=vary, findings=findings)
+        study = Study(**declared)
+        _check_claims(study.varying(None))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(
             f"Cannot read {path} as a study ({error}). The manual's page on studies has the form."
@@ -107,6 +117,22 @@ def read_study(name: str | Path) -> Study:
     require(study.figure in ("bars", "lines", "matrix"), f"{path}: figure is bars, lines or matrix.")
     require(study.equal in ("epochs", "time"), f"{path}: equal is epochs or time.")
     return study
+
+
+def _check_claims(study: Study) -> None:
+    choices = [*study.skip, *(c for f in study.findings for c in (f.of, f.beats, f.keeps_up_with) if c is not None)]
+    for axis, wanted in (item for choice in choices for item in choice.items()):
+        if axis not in study.vary:
+            raise unknown("axis", axis, study.vary)
+        for option in map(label, wanted if isinstance(wanted, list) else [wanted]):
+            if option not in study.vary[axis]:
+                raise unknown(f"option of {axis}", option, study.vary[axis])
+    for measure in (*study.shows, *(finding.measure for finding in study.findings)):
+        if measure not in MEASURES:
+            raise unknown("measure", measure, MEASURES)
+    for f in study.findings:
+        claims = bool(f.beats) + bool(f.keeps_up_with) + bool(f.best) + (f.collapses is not None)
+        require(claims == 1, f"The finding {f.says!r} needs one of beats, keeps_up_with, best and collapses.")
 
 
 def _options(axis: str, options: Any, axes: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from selftaught.experiments.declaration import Cell, Choice, Finding
+from selftaught.experiments.declaration import SHARES, Cell, Choice, Finding
 
 NEAR = 0.02  # a shortfall in accuracy that still counts as keeping up
-SHARES = ("accuracy", "validation", "knn", "task_accuracy", "colour", "rotation", "noise", "sobel")
+REVEALING = 1500  # test images that a probe for a change learns from and is scored on, half each
 Verdict = Literal["agrees", "disagrees", "too close to tell", "not measured"]
 
 
@@ -39,6 +39,9 @@ class Mean(NamedTuple):
 def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judged:
     """A difference counts beyond two standard errors, which cover the seeds and the finite test set."""
     measure = "collapsed" if finding.collapses is not None else finding.measure
+    compared = [finding.of, finding.beats or finding.keeps_up_with or finding.of]
+    if failed := [r.cell.name for r in results if not r.values(measure) and any(map(r.cell.among, compared))]:
+        return Judged(finding.says, "not measured", f"the cell {failed[0]} failed")
     results = [result for result in results if result.values(measure)]
 
     def chosen(choice: Choice) -> list[Result]:
@@ -55,11 +58,11 @@ def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judg
         rivals = [result for result in results if all(result.cell.settings != own.cell.settings for own in ours)]
         theirs = sorted(rivals, key=lambda result: statistics.mean(result.values(measure)))[-1:]
     if not (ours and theirs):
-        return Judged(finding.says, "not measured", "its cells were left out, or failed")
+        return Judged(finding.says, "not measured", "its cells were left out")
 
     a, b = (_mean(side, measure, test_images) for side in (ours, theirs))
     gap, error = a.value - b.value, math.sqrt(a.variance + b.variance)
-    margin = 0 if finding.beats else NEAR
+    margin = 0 if finding.beats else NEAR  # "among the best" is keeping up with the best other
     verdict = (
         "agrees" if gap + margin > 2 * error else "disagrees" if gap + margin < -2 * error else "too close to tell"
     )
@@ -73,13 +76,14 @@ def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judg
 
 
 def _mean(results: Sequence[Result], measure: str, test_images: int) -> Mean:
-    """With one seed, a share has only the test set's error, and any other measure has an unknown one."""
+    """With one seed, a share has only its sample's error, and any other measure has an unknown one."""
     value, variance = statistics.mean(statistics.mean(result.values(measure)) for result in results), 0.0
     for result in results:
         values = result.values(measure)
         unknown = 0.0 if measure in SHARES else math.inf
         variance += (statistics.variance(values) / len(values) if len(values) > 1 else unknown) / len(results) ** 2
     if measure in SHARES:
-        smoothed = (value * test_images + 2) / (test_images + 4)  # so that a perfect score still has an error
-        variance += smoothed * (1 - smoothed) / test_images
+        count = test_images if measure in ("accuracy", "knn") else min(test_images, REVEALING) // 2
+        smoothed = (value * count + 2) / (count + 4)  # so that a perfect score still has an error
+        variance += smoothed * (1 - smoothed) / max(1, count)
     return Mean(value, variance)

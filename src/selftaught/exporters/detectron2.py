@@ -10,7 +10,6 @@ from selftaught.atomic import replacing
 from selftaught.errors import require
 from selftaught.model import Model
 
-FIRST_LINE = "# Written by selftaught."
 RENAMES: tuple[tuple[str, Any], ...] = (
     (r"^(conv|bn)1\.", r"stem.\g<1>1."),
     (r"bn(\d)\.", r"conv\1.norm."),
@@ -18,7 +17,7 @@ RENAMES: tuple[tuple[str, Any], ...] = (
     (r"downsample\.1\.", "shortcut.norm."),
     (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
 )
-SETTINGS = """{first_line} Merge it over a config with a ResNet backbone: cfg.merge_from_file(THIS_FILE).
+SETTINGS = """# Written by selftaught. Merge it over a config with a ResNet backbone: cfg.merge_from_file(THIS_FILE).
 MODEL:
   WEIGHTS: {weights}  # relative to the working folder
   PIXEL_MEAN: {mean}
@@ -39,7 +38,9 @@ def write(model: Model, weights: Path, config: Path) -> None:
     require(
         not built.small_stem, "Detectron2 has no stem for small images. Pretrain from public weights, or above 64 px."
     )
-    plain = steps.pixels.channels == 3 and not (steps.pixels.high or steps.edges or built.layer_norm or model.layer)
+    plain = steps.pixels.channels == 3 and not (
+        steps.pixels.high or steps.pixels.bands or steps.edges or built.layer_norm or model.layer
+    )
     require(plain, "Detectron2 reads 8-bit RGB into a whole, plain ResNet, which this model is not. Use --format onnx.")
     assert match
     arrays = {}
@@ -51,8 +52,6 @@ def write(model: Model, weights: Path, config: Path) -> None:
     mean, std = ([round(255 * value, 5) for value in values] for values in (steps.mean, steps.std))
     shape = {"depth": match[1], "channels": 64 if int(match[1]) < 50 else 256}
     with replacing(config) as partial:  # first, as it marks the weights as ours
-        partial.write_text(
-            SETTINGS.format(first_line=FIRST_LINE, weights=json.dumps(str(weights)), mean=mean, std=std, **shape)
-        )
+        partial.write_text(SETTINGS.format(weights=json.dumps(str(weights)), mean=mean, std=std, **shape))
     with replacing(weights) as partial:
         partial.write_bytes(pickle.dumps({"model": arrays, "__author__": "selftaught", "matching_heuristics": True}))

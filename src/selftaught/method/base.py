@@ -47,7 +47,7 @@ class Job:
     def batch(self, preferred: int) -> int:
         """The user's batch size, or else the preferred one as far as it fits; never more than there are images."""
         fits = 2 ** max(3, int(math.log2(self.processes * self.room / self.size**2)))
-        preferred = max(preferred, 16 * self.processes)
+        preferred = max(preferred, min(preferred, 16) * self.processes)
         return min(self.images, min(preferred, fits) if self.batch_size is None else self.batch_size)
 
 

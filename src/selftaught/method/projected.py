@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from selftaught.errors import require
-from selftaught.losses.vectors import unit
+from selftaught.losses.contrastive import Similarity
+from selftaught.losses.vectors import unit, widen
 from selftaught.method.base import Method, Settings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
@@ -77,7 +78,8 @@ def output_rank(z: Tensor) -> dict[str, Tensor]:
     return {"output_rank": len(z) ** 2 / (z @ z.T).square().sum().clamp(min=len(z))}
 
 
-def partner_accuracy(z: Tensor) -> dict[str, Tensor]:
+def partner_accuracy(z: Tensor, similarity: Similarity = "cosine") -> dict[str, Tensor]:
     """How often the first view's nearest second view, among up to 256, is of its own image."""
-    first, second = unit(z[:2, :256])
-    return {"accuracy": ((first @ second.T).argmax(1) == torch.arange(len(first), device=z.device)).float().mean()}
+    first, second = (unit if similarity == "cosine" else widen)(z[:2, :256])
+    scores = first @ second.T - (similarity == "euclidean") * second.square().sum(1) / 2
+    return {"accuracy": (scores.argmax(1) == torch.arange(len(first), device=z.device)).float().mean()}

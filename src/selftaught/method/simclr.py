@@ -83,7 +83,7 @@ class SimCLR(Projected):
         return (nt_xent if settings.loss == "nt-xent" else nt_logistic)(positive, negative, settings.temperature)
 
     def measures(self, outputs: tuple[Tensor, ...], batch: Batch) -> dict[str, Tensor]:
-        return partner_accuracy(outputs[1])
+        return partner_accuracy(outputs[1], self.settings.similarity)
 
     def chance(self) -> float | None:
         others = self.settings.all_views * self.settings.batch_size - 1

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from selftaught.errors import require
 from selftaught.model.network import Model
 from selftaught.model.task_nets import Options, TaskNet
 
@@ -22,6 +23,7 @@ class Pyramid(nn.Module):
         from torchvision.ops import FeaturePyramidNetwork
 
         super().__init__()
+        require(shapes[-1][1] > 1 or len(shapes) > 1, "Masks and boxes need a backbone that returns a feature map.")
         self.sides, later_first = [math.ceil(side / stride) for stride in strides], range(len(shapes))[::-1]
         self.stages = [min(later_first, key=lambda n: abs(math.log(shapes[n][1] / s))) for s in self.sides[:-1]] + [-1]
         self.merge = FeaturePyramidNetwork([shapes[stage][0] for stage in self.stages], WIDTH)

@@ -19,7 +19,7 @@ from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_la
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
-FORMAT = 2  # it added `edges`, `smooth`, `layer_norm`, `pretrained_by` and text encoders
+FORMAT = 2  # format 1 lacks some keys, whose defaults suit it
 Net = TypeVar("Net")
 
 
@@ -30,6 +30,7 @@ def describe(model: Model) -> dict[str, Any]:
         "preprocessing": asdict(model.preprocessing),
         "head": [asdict(layer) for layer in model.head.layers],
         "domain": model.domain,
+        "tile": model.tile,
         "pretrained_by": model.pretrained_by,
         "classes": model.classes,
         "labelled": " ".join(sorted(model.labelled)),
@@ -114,7 +115,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
     model.domain, model.labelled = record["domain"], frozenset(record["labelled"].split())
-    model.pretrained_by = record.get("pretrained_by")
+    model.pretrained_by, model.tile = record.get("pretrained_by"), record.get("tile")
     if record["classes"]:
         model.set_classes(record["classes"])
     return model

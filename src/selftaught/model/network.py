@@ -90,6 +90,7 @@ class Model(nn.Module):
         self.head = Head(self.width)
         self.layer: int | None = None  # the stage that gives the features, if it is not the backbone's output
         self.pretrained_by: str | None = None  # the method
+        self.tile: int | None = None  # the side that larger images were cut to; commands that embed keep to it
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
         self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
         self.classes: tuple[str, ...] = ()
@@ -139,7 +140,7 @@ class Model(nn.Module):
 
     def set_classes(self, classes: Sequence[str], weight: Tensor | None = None, bias: Tensor | None = None) -> None:
         """Put a linear classifier on the head. It starts at zero unless it is given."""
-        self.classes = tuple(classes)
+        self.classes, self.tile = tuple(classes), None  # it answers for images as they were labelled
         self.classifier = nn.Linear(self.head.width, len(classes), device="meta")
         weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
         bias = torch.zeros(len(classes)) if bias is None else bias

@@ -87,7 +87,7 @@ def open_model(
 
 def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None, seed: int = 0) -> Model:
     """A backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
-    if pixels.channels == 1:
+    if pixels.channels == 1 and not pixels.bands:
         pixels = replace(pixels, channels=3, low=pixels.low and pixels.low * 3, high=pixels.high and pixels.high * 3)
     return new_model(name, public, size or native_size(name), pixels, None, seed).eval()
 

@@ -12,6 +12,7 @@ from selftaught.data.clips import find_frames
 from selftaught.data.files import Skipped
 from selftaught.data.sentences import read_text
 from selftaught.data.tables import write_csv
+from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.model.starts import ModelName, open_model
 from selftaught.model.text import is_text, open_text_model
@@ -35,6 +36,7 @@ def embed(
     out: str | Path,
     *,
     layer: int | None = None,
+    tile: int | None = None,
     size: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
@@ -52,11 +54,11 @@ def embed(
         names = read_text(images).sentences
         key, vectors, skipped = "sentence", open_text_model(model, device).embed(names), []
     else:
-        files = find_frames(images)
+        files = in_tiles(find_frames(images), tile)
         net = open_model(model, files, size, backbone, device)
         if layer is not None:
             net.cut_at(layer)
-        found = net.embed(files)
+        found = net.embed(files if tile else in_tiles(files, net.tile))
         key, names, vectors, skipped = "path", found.paths, found.vectors, found.skipped
     report_skipped(skipped)
     WRITERS[suffix](path, key, names, vectors)

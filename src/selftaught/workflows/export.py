@@ -58,8 +58,9 @@ def export(
         return Exported(format, [str(path)])
     if format == "detectron2":
         weights = target if target.suffix else target / "model.pkl"
-        config = claim(weights.with_suffix(".yaml"), [".yaml"], starts_with(detectron2.FIRST_LINE))
+        config = claim(weights.with_suffix(".yaml"), [".yaml"], unedited)
         detectron2.write(net, claim(weights, [".pkl"], lambda _: config.exists()), config)
+        remember(config)
         return Exported(format, [str(weights), str(config)])
     if target.suffix.lower() in pytorch.SUFFIXES:
         weights, config, script = target, target.with_suffix(".json"), target.with_name(f"load_{target.stem}.py")

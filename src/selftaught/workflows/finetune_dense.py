@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import statistics
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,19 @@ from selftaught.workflows.stage import Stage
 from selftaught.workflows.start import copies_of_test, origin_of, report_skipped, stored_side, weights_digest
 
 DRAWN = 4
+
+
+@dataclass(frozen=True)
+class _Exam:
+    test: Masked | Boxed | None
+
+    def digest(self) -> str:
+        if self.test is None:
+            return ""
+        truth = (
+            list(self.test.masks.hashes()) if isinstance(self.test, Masked) else [b.tolist() for b in self.test.boxes]
+        )
+        return hashlib.sha256(repr((list(self.test.files.hashes()), truth)).encode()).hexdigest()[:16]
 
 
 def finetune_dense(kind: type[Dense], request: Request, arguments: dict[str, Any]) -> Finetuned:
@@ -82,6 +95,9 @@ def finetune_dense(kind: type[Dense], request: Request, arguments: dict[str, Any
             "labels or images", hashlib.sha256(store.hashes[rows].tobytes() + targets[rows].tobytes()).hexdigest()
         )
 
+        if run.finished(exam := _Exam(asked)):
+            return replace(run.result(Finetuned), out=str(run.folder))
+
         config = request.configure(kind, model, len(rows), origin, model.device, run)
         assert isinstance(config.settings, DenseSettings)
         source = WithTargets(store, model.device, rows, targets[rows])
@@ -100,7 +116,8 @@ def finetune_dense(kind: type[Dense], request: Request, arguments: dict[str, Any
 
         net: Any = method.task_net
         read_weights(net, run.folder / WEIGHTS)  # as `predict` will have it, before batch norm was measured again
-        shown, skipped = asked or known.take(rows[:DRAWN]), list(store.files.skipped)
+        shown, skipped = asked or known.take(rows[:DRAWN]), store.files.skipped + (asked.files.skipped if asked else [])
+        report_skipped(asked.files.skipped if asked else [])
         scores, pictures = (_mark_masks if segmenting else _mark_boxes)(net, shown, skipped)
         done = Finetuned(
             str(run.folder),
@@ -114,7 +131,7 @@ def finetune_dense(kind: type[Dense], request: Request, arguments: dict[str, Any
         done = replace(done, **scores) if asked else done
         sections = evidence.of_training(stage, outcome, before, model), {"task": pictures}
         evidence.publish(run, command_line("finetune", arguments), done.verdict(), *sections)
-        run.finish(asdict(done))
+        run.finish(asdict(done), exam)
         return done
 
 

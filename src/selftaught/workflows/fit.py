@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def fit(
     steps: int | None = None,
     minutes: float | None = None,
     domain: str | None = None,
+    tile: int | None = None,
+    bands: str | Sequence[int] | None = None,
     seed: int | None = None,
     device: str | None = None,
     processes: int | None = None,

@@ -10,7 +10,7 @@ from PIL import Image, ImageColor
 from torch import Tensor
 
 from selftaught.atomic import replacing
-from selftaught.data.decode import upright_shape
+from selftaught.data.decode import read_header
 from selftaught.data.files import Files, Skipped
 from selftaught.data.parallel import read_all
 from selftaught.data.tables import write_csv
@@ -45,6 +45,8 @@ def write_masks(net: Segmenter, files: Files, out: Path, skipped: list[Skipped])
     targets, names, held = claim_pictures(out, files, ".png"), net.options.classes, {}
     if any(name.startswith("#") for name in names):
         values = np.array([ImageColor.getrgb(name) if name[0] == "#" else [int(name)] * 3 for name in names], np.uint8)
+    elif names == ("0", "1"):  # it would look black
+        values = np.array([0, 255], np.uint8)
     else:
         values = np.array(list(map(int, names)), np.uint8 if max(map(int, names)) < 256 else np.uint16)
     for row, mask in locate(net, files, skipped):
@@ -71,7 +73,7 @@ def write_boxes(net: Detector, files: Files, out: Path, skipped: list[Skipped]) 
 
 
 def _read(path: Path, steps: Preprocessing) -> tuple[np.ndarray, tuple[int, int]]:
-    return steps.pixels.read(path, steps.size)[0], upright_shape(path)
+    return steps.pixels.read(path, steps.size)[0], read_header(path).shape
 
 
 def _boxes(net: Detector, x: Tensor, shape: tuple[int, int]) -> Tensor:

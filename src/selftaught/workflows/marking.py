@@ -19,12 +19,13 @@ from selftaught.errors import require
 from selftaught.evaluation import accuracy, fit_logistic, knn_predict
 from selftaught.evaluation.duplicates import copies, fingerprints, join
 from selftaught.evaluation.splits import assign_folds, group_units
+from selftaught.experiments.findings import REVEALING
 from selftaught.model import Model
 from selftaught.views import Dice, colour, filters
 from selftaught.workflows.labelled import Labelled
 from selftaught.workflows.start import store_like
 
-PROBED, VALIDATED, TESTED, REVEALING = 10_000, 2000, 10_000, 1500  # images, at most
+PROBED, VALIDATED, TESTED = 10_000, 2000, 10_000  # images, at most
 # Changes that features may still reveal, each given the images and which of its classes to apply.
 CHANGES: dict[str, tuple[int, Callable[[Tensor, Tensor], Tensor]]] = {
     "colour": (2, lambda x, kind: colour.to_grey(x, kind > 0)),
@@ -39,6 +40,7 @@ class Marker:
     train: Labelled
     validation: Labelled
     test: Labelled
+    unlabelled: int  # images
 
     @classmethod
     def of(cls, known: Labels, asked: Labels, like: Store) -> "Marker":
@@ -51,7 +53,7 @@ class Marker:
         units = join(group_units(data.labels.groups), copies(prints, prints))
         held = assign_folds(data.labels.targets, units, max(5, len(data) // VALIDATED)) == 0
         require(held.any(), "A study holds some training labels out, so it needs at least two for each class.")
-        return cls(data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held)), _sample(test, TESTED))
+        return cls(data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held)), _sample(test, TESTED), len(like))
 
     @property
     def images(self) -> int:
@@ -68,7 +70,7 @@ class Marker:
             scores |= {"knn": accuracy(knn_predict(x, y, test), test_y)} | health(x[:1024])
             probe = fit_logistic(x, y, len(self.train.labels.classes))
             held, test = probe(held), probe(test)
-        scores["collapsed"] = len(collapse([*outcome.history, {"step": outcome.steps} | scores], len(self.train)))
+        scores["collapsed"] = len(collapse([*outcome.history, {"step": outcome.steps} | scores], self.unlabelled))
         scores |= {name: self.revealed(model, read, name) for name in changes if name in CHANGES}
         return {"accuracy": accuracy(test.argmax(1), test_y), "validation": accuracy(held.argmax(1), held_y)} | scores
 

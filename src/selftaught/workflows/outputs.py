@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from selftaught.data.cache import cache_folder
 from selftaught.data.files import Files, stem
-from selftaught.data.store import cache_folder
 from selftaught.errors import require
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from selftaught.data.files import Files, Skipped, find_images
 from selftaught.data.tables import write_csv
+from selftaught.data.tiling import in_tiles
 from selftaught.devices import pick_device
 from selftaught.errors import require
 from selftaught.model.dense import Detector, Segmenter
@@ -39,6 +40,7 @@ def predict(
     out: str | Path,
     *,
     masks: str | Path | None = None,
+    tile: int | None = None,
     backbone: str | nn.Module | None = None,
     device: str | None = None,
 ) -> Predicted:
@@ -48,13 +50,14 @@ def predict(
     segmenter a mask. A detector writes a CSV with a row for each box.
     """
     if isinstance(model, str | Path) and (Path(model).expanduser() / RECORD).is_file():
+        require(not tile, "--tile is for classifiers.")
         saved_record(Path(model).expanduser())  # refuses a run that is not finished
         kinds: tuple[type[TaskNet], ...] = Colouriser, Filler, Enlarger, Segmenter, Detector
         net = load_task_net(Path(model).expanduser(), kinds, backbone, pick_device(device))
         return _apply(net, find_images(images), Path(out).expanduser(), masks)
     require(not masks, ONLY_INPAINTING)
     path = claim(out, [".csv"], unedited)
-    files = find_images(images)
+    files = in_tiles(find_images(images), tile)
     found = open_model(model, files, None, backbone, device).predict(files)
     report_skipped(found.files.skipped)
     confidences = (round(float(value), 6) for value in found.confidences)

@@ -1,6 +1,7 @@
 """Learn from unlabelled images."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def pretrain(
     steps: int | None = None,
     minutes: float | None = None,
     domain: str | None = None,
+    tile: int | None = None,
+    bands: str | Sequence[int] | None = None,
     seed: int | None = None,
     device: str | None = None,
     processes: int | None = None,

@@ -31,7 +31,11 @@ WATCHED, EXAMINED = 128, 1024  # sentences
 
 def pretrain_text(kind: type[TextMethod], request: Request, arguments: dict[str, Any]) -> Pretrained:
     flags = request.flags
-    unused = [name for name in ("size", "domain", "train") if getattr(flags, name, arguments[name]) is not None]
+    unused = [
+        name
+        for name in ("size", "domain", "tile", "bands", "train")
+        if getattr(flags, name, arguments[name]) is not None
+    ]
     require(not unused, f"{kind.name} learns from text, and has no use for --{', --'.join(unused)}.")
     earlier = flags.weights not in (None, "public")
     require(

@@ -21,7 +21,10 @@ def report(runs: Sequence[str | Path] | str | Path, out: str | Path | None = Non
     folders = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | Path) else runs)]
     require(folders, "Name at least one run folder.")
     for folder in folders:
-        require((folder / "report.json").is_file(), f"{folder} is not a finished run. Name the --out folder of one.")
+        require(
+            (folder / "report.json").is_file(),
+            f"{folder} is not a finished training run. Name the --out folder of one.",
+        )
     path = claim(
         out or (folders[0] if len(folders) == 1 else Path()) / "report.html", [".html"], starts_with(FIRST_LINE)
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import shlex
 import typing
 from collections.abc import Mapping
@@ -38,6 +39,8 @@ class Flags:
     steps: int | None = None
     minutes: float | None = None
     domain: str | None = None
+    tile: int | None = None
+    bands: str | None = None
     seed: int = 0
     labels_per_class: int | None = None
     label_fraction: float | None = None
@@ -50,6 +53,12 @@ class Flags:
         require(per_class is None or fraction is None, "Give only one of --labels-per-class and --label-fraction.")
         require(per_class is None or per_class > 0, f"--labels-per-class must be at least 1, but is {per_class}.")
         require(fraction is None or 0 < fraction <= 1, f"--label-fraction must be above 0 and at most 1: {fraction}.")
+        listed = self.bands is None or re.fullmatch(r" *[1-9]\d*( *, *[1-9]\d*)* *", self.bands)
+        require(listed, f"--bands takes numbers from 1 with commas between, such as 4,3,2, but got {self.bands!r}.")
+
+    @property
+    def band_numbers(self) -> tuple[int, ...] | None:
+        return tuple(map(int, self.bands.split(","))) if self.bands else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,9 @@ class Request:
         if any(given.get(name) is not None for name in BUDGETS):
             values = {key: value for key, value in values.items() if key not in BUDGETS}
         values |= {name: value for name, value in given.items() if value is not None}
-        flags = Flags(**{name: convert(name, values.pop(name), kinds[name]) for name in given if name in values})
+        flags = Flags(
+            **{name: convert(name, _as_text(values.pop(name)), kinds[name]) for name in given if name in values}
+        )
         return cls(flags, values, Budget(flags.epochs, flags.steps, flags.minutes))
 
     def identity(self) -> dict[str, Any]:
@@ -124,11 +135,7 @@ def command_line(name: str, arguments: dict[str, Any]) -> str:
     words = ["selftaught", name]
     for key, value in arguments.items():
         if key in ("set", "vary") and value:
-            settings = (
-                [f"{k}={','.join(map(str, v)) if isinstance(v, list | tuple) else v}" for k, v in value.items()]
-                if isinstance(value, Mapping)
-                else value
-            )
+            settings = [f"{k}={_as_text(v)}" for k, v in value.items()] if isinstance(value, Mapping) else value
             words += [word for setting in settings for word in (f"--{key}", setting)]
         elif key not in ("set", "vary") and value is not None:
             text = f"{value:g}" if isinstance(value, float) and value == round(value) else str(_as_text(value))
@@ -140,4 +147,6 @@ def command_line(name: str, arguments: dict[str, Any]) -> str:
 def _as_text(value: Any) -> Any:
     if isinstance(value, type):  # a user's own method
         return getattr(value, "name", value.__name__)
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     return OWN if isinstance(value, nn.Module) else value

@@ -35,7 +35,7 @@ class Run:
             earlier = read_record(folder / RECORD, FORMAT)
             require(earlier.get("command") == command, f"{folder} holds another command's run. Choose a new --out.")
             # A run that failed before its first checkpoint holds nothing to lose.
-            self.resumed = any(folder.glob("**/*.safetensors"))
+            self.resumed = any(folder.glob("**/*.safetensors")) or any(folder.glob("scores/*.json"))
             self.record = earlier if self.resumed else self.record
         elif any(not path.name.startswith(".") for path in folder.iterdir()):
             raise UserError(f"{folder} holds files that are not a selftaught run. Choose a new or empty --out.")

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from selftaught.data.files import Files, Skipped, find_images
 from selftaught.data.store import open_store
 from selftaught.data.tables import write_csv
+from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
-from selftaught.evaluation.duplicates import BLOCK, Pairs, copies, fingerprints, join
+from selftaught.evaluation.duplicates import BLOCK, Pairs, copies, fingerprints, join, sets_of
 from selftaught.evaluation.knn import nearest
 from selftaught.model import Model
 from selftaught.model.starts import ModelName, open_model
@@ -61,6 +62,7 @@ def search(
     path = claim(out, [".csv"], unedited) if out else None
     files, queries = find_images(images), find_images(query) if query else None
     net = open_model(model, files, size, backbone, device)
+    files, queries = in_tiles(files, net.tile), queries and in_tiles(queries, net.tile)
     found = _nearest(net, files, queries, count) if queries else _duplicates(net, files, threshold)
     report_skipped(found.skipped)
     if path and query:
@@ -99,10 +101,7 @@ def _duplicates(model: Model, files: Files, threshold: float | None) -> Found:
     units = join(np.arange(len(store)), copies(prints, prints))
     if threshold:
         units = join(units, _similar(torch.from_numpy(model.embed(store.files).vectors), threshold))
-    sets: dict[int, list[str]] = {}
-    for row in np.flatnonzero(np.bincount(units)[units] > 1).tolist():
-        sets.setdefault(units[row], []).append(store.files.name(row))
-    return Found(len(store), store.files.skipped, duplicates=list(sets.values()))
+    return Found(len(store), store.files.skipped, duplicates=sets_of(store.files, units))
 
 
 def _similar(vectors: Tensor, threshold: float) -> Iterator[Pairs]:

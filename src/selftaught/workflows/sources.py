@@ -8,6 +8,7 @@ from selftaught.data.batches import Images
 from selftaught.data.clips import Clips, find_frames
 from selftaught.data.files import Files, find_images
 from selftaught.data.renders import WithRenders, read_renders
+from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.evaluation.duplicates import fingerprints, has_copy
 from selftaught.method import Method
@@ -19,8 +20,11 @@ from selftaught.workflows.start import Start, store_like
 
 
 def unlabelled_files(run: Run, folder: str | Path, kind: type[Method]) -> Files:
-    """A run that began before videos were read goes on without them."""
-    return find_frames(folder, kind.reads) if run.choose("videos", lambda: not run.resumed) else find_images(folder)
+    """A run of release 0.1 goes on without the kinds of file that it could not read."""
+    if run.choose("videos", lambda: not run.resumed):
+        return find_frames(folder, kind.reads)
+    files = find_images(folder)
+    return files.take(np.array([not name.lower().endswith((".heic", ".heif", ".dcm", ".dicom")) for name in files]))
 
 
 def source_for(method: Method, images: Images) -> Images:
@@ -34,6 +38,7 @@ def source_for(method: Method, images: Images) -> Images:
 
 def unseen_images(start: Start, files: Files, kind: type[Method]) -> Images:
     """`files`, or a sample of them, less copies of the images that training sees."""
+    files = in_tiles(files, start.model.tile)
     store = store_like(start.store, files if kind.reads == "clips" else files.sample(EXAMINED))
     rows = np.flatnonzero(~has_copy(fingerprints(store.images), fingerprints(start.store.images)))
     require(len(rows), "Every test image is also among the training images. Test on other images.")

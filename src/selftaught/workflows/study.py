@@ -5,7 +5,7 @@ import statistics
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -29,6 +29,16 @@ from selftaught.workflows.sources import unlabelled_files
 from selftaught.workflows.trials import TUNING_SHARE, Bench, Trial
 
 SCORING_SECONDS = 3  # a probe, beside embedding
+FAILURES = UserError, RuntimeError, ValueError, MemoryError  # that end a cell, but not the study
+
+
+class Cost(NamedTuple):
+    """A cell's, in seconds."""
+
+    pace: float  # of pretraining, for an image
+    each: float  # of all the stages that it does not share, for an image of the study's length
+    scoring: float
+    batch: int
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,8 @@ def study(
 ) -> Studied:
     """Train and score every cell of the study `name`, or of a TOML file. The same call resumes, and retries failures.
 
-    `minutes` is for the whole study; `epochs` or `steps` are for each cell. The other flags go to every cell.
+    `minutes` is for the whole study; `epochs` are for each cell, and `steps` for the first, whose epochs the rest get.
+    The other flags go to every cell.
     """
     arguments = dict(locals())
     request, declared = Request.read(arguments), read_study(name).varying(vary)
@@ -84,10 +95,10 @@ def study(
         key: value for key, value in request.identity().items() if value is not None and key not in (*BUDGETS, "seed")
     }
     asked |= request.overrides
-    for key in asked.keys() & {
-        key for options in declared.vary.values() for bundle in options.values() for key in bundle
-    }:
-        raise UserError(f"This study varies {key}. Leave that out, or give its values with --vary {key}=A,B.")
+    twice = min(asked.keys() & declared.varied(), default="")
+    require(not twice, f"This study varies {twice}. Leave that out, or give its values with --vary {twice}=A,B.")
+    if declared.varied() & {"method", "backbone", "width", "depth", "selective"} and "weights" not in declared.varied():
+        asked = {"weights": declared.fixed.get("weights", "random")} | asked  # or only some cells would start trained
     known, tested = read_splits(train, test)
     assert tested
 
@@ -100,8 +111,8 @@ def study(
         first = bench.start(trials[0][0].request.flags, trials[0][0].kind)
         marker = Marker.of(known, tested, first.store)
         run.expect_content("labels or test images", marker.train.digest() + marker.test.digest())
-        costs = run.choose("costs", lambda: _costs(trials[0], marker))
-        seen = run.choose("images seen", lambda: _share_out(declared, trials[0], costs, request.budget, seeds))
+        costs = [Cost(*row) for row in run.choose("costs", lambda: _costs(trials[0], marker))]
+        seen = run.choose("images seen", lambda: _share_out(declared, costs, request.budget, seeds, len(first.rows)))
         _announce(declared, trials, costs, seen, len(first.rows))
         run.begin()
 
@@ -128,54 +139,53 @@ def study(
         return done
 
 
-def _costs(trials: list[Trial], marker: Marker) -> list[dict[str, float]]:
-    """For each cell: seconds for each image that it pretrains on; those of its other stages; and of its scoring."""
-    measured: dict[str, tuple[float, float, int, int]] = {}
-    costs: list[dict[str, float]] = []
+def _pace(trial: Trial) -> tuple[float, float, int]:
+    """Seconds to pretrain on an image and to embed one, and the batch. A failure comes again in its turn."""
+    try:
+        stage, start = trial.pretraining()
+        size, batch = start.model.preprocessing.size, stage.method.settings.batch_size
+        began = time.perf_counter()
+        start.model.features([torch.zeros(64, start.model.architecture.channels, size, size)])
+        embedding = (time.perf_counter() - began) / 64
+        return seconds_per_step(stage.method, stage.source, start.model.device, stage.runtime) / batch, embedding, batch
+    except FAILURES:
+        return 0.0, 0.0, 64
+
+
+def _costs(trials: list[Trial], marker: Marker) -> list[Cost]:
+    paces: dict[str, tuple[float, float, int]] = {}
+    costs, pretrained = [], set[str]()
     for trial in trials:
-        route = trial.route
-        if trial.key() not in measured:
-            stage, start = trial.pretraining()
-            size, batch = start.model.preprocessing.size, stage.method.settings.batch_size
-            blank = torch.zeros(64, start.model.architecture.channels, size, size)
-            began = time.perf_counter()
-            start.model.features([blank])
-            embedding = (time.perf_counter() - began) / len(blank)
-            pace = seconds_per_step(stage.method, stage.source, start.model.device, stage.runtime) / batch
-            measured[trial.key()] = pace, embedding, batch, len(stage.source)
-        pace, embedding, batch, images = measured[trial.key()]
-        # A step on labels costs about three passes forward.
-        tuning = 1 if route.supervised else TUNING_SHARE * (bool(route.labels) + route.distilled)
-        pretrained = any(other.key() == trial.key() and not other.route.supervised for other in trials[: len(costs)])
-        each = pace * (not pretrained and not route.supervised) + 3 * embedding * tuning
-        scoring = SCORING_SECONDS + embedding * marker.images
-        costs.append({"pace": pace, "each": each * route.length, "scoring": scoring, "batch": batch, "images": images})
+        route, key = trial.route, trial.key()
+        pace, embedding, batch = paces[key] = paces.get(key) or _pace(trial)
+        own = not route.supervised and key not in pretrained
+        pretrained |= {key} if own else set()
+        passes = 1 if route.supervised else TUNING_SHARE * (bool(route.labels) + route.distilled)
+        each = own * pace + 3 * embedding * passes  # a step on labels costs about three passes forward
+        costs.append(Cost(pace, each * route.length, SCORING_SECONDS + embedding * marker.images, batch))
     return costs
 
 
-def _share_out(
-    study: Study, trials: list[Trial], costs: list[dict[str, float]], budget: Budget, seeds: int
-) -> list[float]:
+def _share_out(study: Study, costs: list[Cost], budget: Budget, seeds: int, epoch: int) -> list[float]:
     """The images that each cell's pretraining sees, before its own `length`. Equal time is the first cell's."""
-    shares = [costs[0]["pace"] / cost["pace"] if study.equal == "time" else 1.0 for cost in costs]
+    first = next((cost.pace for cost in costs if cost.pace), 1.0)
+    shares = [first / (cost.pace or first) if study.equal == "time" else 1.0 for cost in costs]
     if budget.steps or budget.epochs:
-        unit = budget.steps * costs[0]["batch"] if budget.steps else (budget.epochs or 0) * costs[0]["images"]
+        unit = budget.steps * costs[0].batch if budget.steps else (budget.epochs or 0) * epoch
     else:
         left = budget.seconds_left() / seeds
-        training = max(left - sum(cost["scoring"] for cost in costs), left / 4, 1e-3)
-        unit = training / sum(cost["each"] * share for cost, share in zip(costs, shares, strict=True))
-        unit = unit if budget.minutes else min(unit, trials[0].kind.epochs * costs[0]["images"])
+        training = max(left - sum(cost.scoring for cost in costs), left / 4, 1e-3)
+        unit = training / (sum(cost.each * share for cost, share in zip(costs, shares, strict=True)) or 1)
+        unit = unit if budget.minutes else min(unit, Method.epochs * epoch)
     return [unit * share for share in shares]
 
 
-def _announce(
-    study: Study, trials: list[list[Trial]], costs: list[dict[str, float]], seen: list[float], images: int
-) -> None:
-    seconds = len(trials) * sum(cost["each"] * count + cost["scoring"] for cost, count in zip(costs, seen, strict=True))
-    low, high = (f"{extreme(seen) / images:.3g}" for extreme in (min, max))
-    epochs = low if low == high else f"{low} to {high}"
+def _announce(study: Study, trials: list[list[Trial]], costs: list[Cost], seen: list[float], epoch: int) -> None:
+    seconds = len(trials) * sum(cost.each * count + cost.scoring for cost, count in zip(costs, seen, strict=True))
+    seen = [count * trial.route.length for count, trial in zip(seen, trials[0], strict=True)]
+    epochs = " to ".join(dict.fromkeys(f"{extreme(seen) / epoch:.3g}" for extreme in (min, max)))
     say(f"{study.question}\n{len(costs)} cells x {len(trials)} seeds x {epochs} epochs: about {duration(seconds)}.")
-    if min(count / cost["batch"] for cost, count in zip(costs, seen, strict=True)) < 100:
+    if min(count / cost.batch for cost, count in zip(costs, seen, strict=True)) < 100:
         warn("Some cells get under 100 steps, which shows little. Give more --minutes, or a smaller --backbone.")
 
 
@@ -190,7 +200,7 @@ def _score(trial: Trial, images: float, marker: Marker, study: Study) -> dict[st
         try:
             model, outcome = trial.train(images, marker.train)
             write_json(path, marker.scores(model, outcome, trial.route.projected, study.shows))
-        except (UserError, RuntimeError, ValueError, MemoryError) as error:
+        except FAILURES as error:
             warn(f"This cell failed, and the study goes on. {error}")
             return {"error": str(error) or type(error).__name__}
     return json.loads(path.read_text())
@@ -217,7 +227,7 @@ def _best(results: list[Result], trials: list[Trial], path: Path) -> Cell | None
     if not pairs:
         return None
     result, trial = max(pairs, key=lambda pair: statistics.mean(pair[0].values("validation")))
-    write_json(path, trial.recipe)
+    write_json(path, {key: value for key, value in trial.recipe.items() if "." not in key})
     return result.cell
 
 

@@ -10,6 +10,7 @@ from torch import nn
 from selftaught.data.files import Files, Skipped, find_images
 from selftaught.data.labels import read_labels
 from selftaught.data.tables import write_csv
+from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.evaluation.coverage import representatives
 from selftaught.model.starts import ModelName, open_model
@@ -47,7 +48,7 @@ def suggest(
     path = claim(out, [".csv"], unedited)
     files, known = find_images(images), read_labels(train) if train else None
     net = open_model(model, files, size, backbone, device)
-    found = net.embed(files)
+    found = net.embed(in_tiles(files, net.tile))
     report_skipped(found.skipped)
     labelled = torch.from_numpy(net.embed(known.files).vectors) if known else None
     chosen = found.files.take(representatives(torch.from_numpy(found.vectors), count, seed, labelled))

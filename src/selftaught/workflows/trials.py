@@ -15,7 +15,7 @@ from selftaught.data.batches import Images, Mixed
 from selftaught.data.files import Files
 from selftaught.data.labels import Labels
 from selftaught.data.survey import typical_side
-from selftaught.engine import Budget, Outcome
+from selftaught.engine import Budget, Outcome, Runtime
 from selftaught.engine.plan import usual_steps
 from selftaught.errors import UserError, require
 from selftaught.method import MAE, Distill, Finetune, Method
@@ -91,6 +91,10 @@ class Bench:
         if key not in self.starts:
             plain = replace(flags, domain=None)
             self.starts[key] = start_from(self.run, self.files, plain, None, kind, self.device, self.test.files)
+            require(
+                not self.starts[key].model.labelled,
+                f"{flags.weights} has learned from labels, which could not then score it.",
+            )
         model = copy.deepcopy(self.starts[key].model)
         model.domain = flags.domain or model.domain
         return replace(self.starts[key], model=model)
@@ -105,24 +109,38 @@ class Trial:
         kind = find_method(self.recipe.get("method"))
         if not issubclass(kind, Method) or kind.reads != "images":
             raise UserError(f"Studies are of methods on images, which {kind.name} is not.")
-        base = self.recipe.get("backbone") or kind.default_backbone(bench.side) or DEFAULT_BACKBONE
-        self.kind, self.recipe["backbone"] = kind, self.route.backbone(str(base), bench.side)
+        drawn = {"label_fraction", "labels_per_class"} & self.recipe.keys()
+        require(not drawn, "To train a cell on a share of the labels, give it labels, such as 0.01.")
+        self.kind, earlier = kind, Path(str(self.recipe.get("weights")), "model.json").is_file()
+        if not earlier:  # a run brings its own backbone
+            base = self.recipe.get("backbone") or kind.default_backbone(bench.side) or DEFAULT_BACKBONE
+            self.recipe["backbone"] = self.route.backbone(str(base), bench.side)
+        resized = (self.route.width, self.route.depth, self.route.selective) != (1, None, False)
+        require(not (earlier and resized), "This study changes the backbone's size. Leave --weights out.")
         blank = dict.fromkeys(flatten(Flags())) | {"config": None, "seed": seed}
         self.request = Request.read(blank | {"set": self.recipe})
-        self.request.check(kind)
+        self.request.part("").check(kind)
+        for key in self.request.overrides:
+            require(
+                key.rpartition(".")[0] in ("", "finetune"), f"Unknown setting {key!r}. Only finetune.KEY has a prefix."
+            )
+        self.request.part("finetune").check(Finetune)
 
     def key(self, *route: str) -> str:
         """Names a stage by all that it depends on."""
-        content = self.recipe, self.seed, self.route.length, [getattr(self.route, name) for name in route]
+        recipe = {key: value for key, value in self.recipe.items() if key not in flatten(Runtime())}
+        content = recipe, self.seed, self.route.length, [getattr(self.route, name) for name in route]
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
     def pretraining(self) -> tuple[Stage, Start]:
         start = self.bench.start(self.request.flags, self.kind)
-        return pretraining_stage(self.kind, start, self.request, None), start
+        return pretraining_stage(self.kind, start, self.request.part(""), None), start
 
     def train(self, images: float, data: Labelled) -> tuple[Model, Outcome]:
         """The finished model, and how its first stage went. Pretraining sees so many `images`, times its length."""
         route, (stage, start) = self.route, self.pretraining()
+        asked = self.request.flags.batch_size or 0
+        require(asked <= len(stage.source), f"A batch of {asked:,} is more than the {len(stage.source):,} images.")
         images, unlabelled, model = images * route.length, stage.images, start.model
         if not route.supervised:
             outcome = self.run(stage, self.key(), images)
@@ -155,7 +173,8 @@ class Trial:
         views: dict,
         teacher: Any = None,
     ) -> Stage:
-        request = Request(Flags(seed=self.seed), self.request.part("tuning").overrides | views, Budget())
+        own = self.request.part("finetune")
+        request = replace(own, overrides=views | own.overrides)
         config: Any = request.configure(kind, model, len(source), origin, model.device, None)
         distilling = isinstance(config.settings, DistillSettings)
         method = Distill(model, config.settings, teacher) if distilling else Finetune(model, config.settings)

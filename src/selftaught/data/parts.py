@@ -1,0 +1,32 @@
+"""Parts of files, named like files: a frame, `clip.mp4#000123`, or a tile, `scene.tif#xywh=0,0,64,64`."""
+
+import re
+from collections.abc import Iterator
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
+
+
+def split_frame(name: str) -> tuple[str, int | None]:
+    """The file's name, and the frame's number if it is a video's."""
+    file, _, number = name.rpartition("#")
+    return (file, int(number)) if number.isdecimal() and file.lower().endswith(VIDEO_SUFFIXES) else (name, None)
+
+
+def split_tile(name: str) -> tuple[str, tuple[int, ...] | None]:
+    """The scene's name, and the tile's left, top, width and height if it is one."""
+    match = "#xywh=" in name and re.fullmatch(r"(.*)#xywh=(\d+),(\d+),(\d+),(\d+)", name, re.DOTALL)
+    return (match[1], tuple(map(int, match.groups()[1:]))) if match else (name, None)
+
+
+def file_of(name: str) -> str:
+    return split_frame(split_tile(name)[0])[0] if "#" in name else name
+
+
+def tile_names(name: str, shape: tuple[int, int], tile: int) -> Iterator[str]:
+    """Row by row. The last of each row and column overlaps its neighbour, so that all are whole."""
+    if max(shape) <= tile:
+        yield name
+        return
+    height, width = (min(tile, length) for length in shape)
+    tops, lefts = ([*range(0, length - tile, tile), max(0, length - tile)] for length in shape)
+    yield from (f"{name}#xywh={left},{top},{width},{height}" for top in tops for left in lefts)

@@ -1,0 +1,61 @@
+"""What a file's header tells, and its values where they are more than Pillow can hold."""
+
+import importlib.util
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+MAX_VALUES = 500_000_000  # pixels times bands
+MAX_SCENE_VALUES = 2_000_000_000  # of a file that is cut into tiles
+MAX_BANDS = 512
+# EXIF orientation -> (transpose, row step, column step) that sets the picture upright
+UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+READERS = {"pillow_heif": "pillow-heif", "pydicom": "pydicom", "av": "av"}  # that are extras: module -> package
+
+# Many programs mark the fourth band of any TIFF as alpha, infrared included; hence "claimed".
+Alpha = Literal["none", "sure", "claimed"]
+
+
+class Header(NamedTuple):
+    shape: tuple[int, int]  # height and width, upright
+    bands: int  # alpha aside
+    deep: bool  # more than 8 bits
+    alpha: Alpha = "none"
+
+    @property
+    def side(self) -> int:
+        """Of a square of the same area."""
+        return math.isqrt(math.prod(self.shape))
+
+    def within(self, limit: int) -> "Header":
+        if self.bands > MAX_BANDS:
+            raise ValueError(f"it has {self.bands:,} bands or pages, and the limit is {MAX_BANDS}")
+        if (values := self.bands * math.prod(self.shape)) > limit:
+            advice = "cut it up with --tile" if values <= MAX_SCENE_VALUES else "save it as smaller scenes"
+            raise ValueError(f"it has {values:,} values, and the limit is {limit:,}; {advice}")
+        return self
+
+
+class Raster(NamedTuple):
+    values: np.ndarray  # (H, W, bands and alpha), as in the file
+    alpha: Alpha = "none"
+    nodata: float | None = None
+
+
+def upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    transpose, rows, columns = UPRIGHT.get(orientation or 1, (0, 1, 1))
+    return (values.swapaxes(0, 1) if transpose else values)[::rows, ::columns]
+
+
+def upright_size(height: int, width: int, orientation: int | None) -> tuple[int, int]:
+    return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
+
+
+def has_reader(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def need_reader(module: str, what: str) -> None:
+    if not has_reader(module):
+        raise ValueError(f"{what} needs an extra; install it with: pip install {READERS[module]}")

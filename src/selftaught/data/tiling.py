@@ -1,0 +1,25 @@
+"""Cutting large scenes into tiles, by name alone."""
+
+from functools import partial
+
+from selftaught.data.decode import read_header
+from selftaught.data.files import Files
+from selftaught.data.parallel import read_all
+from selftaught.data.parts import tile_names
+from selftaught.data.raster import MAX_SCENE_VALUES
+from selftaught.errors import require
+
+
+def in_tiles(files: Files, tile: int | None) -> Files:
+    """`files`, with each one that is larger than `tile` pixels replaced by its tiles."""
+    if not tile:
+        return files
+    require(tile >= 8, f"--tile must be at least 8 pixels, but is {tile}.")
+    skipped = list(files.skipped)
+    headers = read_all(partial(read_header, limit=MAX_SCENE_VALUES), files, skipped, "Reading sizes")
+    names = Files.of(
+        files.root, (name for row, found in headers for name in tile_names(files.name(row), found.shape, tile))
+    )
+    if not len(names):
+        raise files.none_readable(skipped)
+    return Files(files.root, names.names, skipped)

@@ -1,0 +1,21 @@
+"""See, or clear, the decoded images that runs share."""
+
+from dataclasses import dataclass
+
+from selftaught.data.cache import cache_folder, cap, shrink_to, stores
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: str
+    stores: int
+    bytes: int
+    cap: float  # bytes
+    freed: int
+
+
+def cache(*, clear: bool = False) -> Cache:
+    """Clearing loses nothing: images are decoded again when a run needs them."""
+    freed = shrink_to(0) if clear else 0
+    sizes = [size for size in stores().values() if size]
+    return Cache(str(cache_folder()), len(sizes), sum(sizes), cap(), freed)

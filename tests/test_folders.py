@@ -1,0 +1,95 @@
+"""Scenes in tiles, chosen bands, `inspect`, and the cache."""
+
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import pattern, read_rows, write_classes, write_image, write_labels
+
+import selftaught
+from selftaught.data.files import find_images
+from selftaught.data.parts import split_tile, tile_names
+from selftaught.data.store import open_store
+from selftaught.data.tiling import in_tiles
+
+
+@given(height=st.integers(1, 40), width=st.integers(1, 40), tile=st.integers(8, 20))
+def test_tiles_are_whole_and_cover_the_scene(height, width, tile):
+    covered = np.zeros((height, width), bool)
+    for name in tile_names("a#b.tif", (height, width), tile):
+        scene, place = split_tile(name)
+        x, y, w, h = place or (0, 0, width, height)
+        assert scene == "a#b.tif" and covered[y : y + h, x : x + w].shape == (min(tile, height), min(tile, width))
+        covered[y : y + h, x : x + w] = True
+    assert covered.all()
+
+
+@pytest.mark.parametrize("bands", [3, 5])
+def test_a_tile_of_chosen_bands_holds_those_pixels(bands, tmp_path):
+    scene = np.random.default_rng(0).integers(256, size=(30, 40, bands), dtype=np.uint8)
+    tifffile.imwrite(
+        tmp_path / "a.tif", scene, photometric="rgb", planarconfig="contig", extrasamples=[0] * (bands - 3)
+    )
+    store = open_store(in_tiles(find_images(tmp_path), 16), 16, bands=(3, 1))
+    assert store.files.name(5) == "a.tif#xywh=24,14,16,16"
+    assert np.array_equal(store.images[5], scene[14:, 24:, [2, 0]].transpose(2, 0, 1))
+
+
+def test_a_model_keeps_its_tiles_and_bands(tmp_path, command, refusal):
+    scene = write_image(tmp_path / "scenes" / "a", pattern("spots", 0, side=64, bands=7))
+    words = ["pretrain", scene.parent, "--backbone=test_resnet", "--weights=random", "--steps=1", "--tile=16", "--out"]
+    assert "has 7. Bands count from 1" in refusal(*words, tmp_path / "run", "--bands=2,8")
+    assert "such as 4,3,2" in refusal(*words, tmp_path / "run", "--bands=0")
+    assert command(*words, tmp_path / "run", "--bands=4,3,2")["images"] == 16
+    command("embed", tmp_path / "run", scene.parent, "--out", tmp_path / "e.npz")
+    script, saved = (
+        runpy.run_path(selftaught.export(tmp_path / "run", tmp_path / "out").files[-1]),
+        np.load(tmp_path / "e.npz"),
+    )
+    found = script["load_model"]()(script["load_image"](tifffile.imread(scene)[:16, 16:32])[None])
+    assert saved["paths"][1] == "a.tif#xywh=16,0,16,16"
+    np.testing.assert_allclose(found.detach()[0], saved["embeddings"][1], atol=1e-3)
+
+    command("suggest", tmp_path / "run", scene.parent, "-n", 6, "--out", tmp_path / "ask.csv")
+    labels = write_labels(
+        tmp_path / "l.csv", [(row["path"], "ab"[n % 2]) for n, row in enumerate(read_rows(tmp_path / "ask.csv"))]
+    )
+    assert (
+        command("finetune", tmp_path / "run", "--train", labels, "--steps=1", "--out", tmp_path / "tuned")["labels"]
+        == 6
+    )
+    assert (
+        command("predict", tmp_path / "tuned", scene.parent, "--tile=16", "--out", tmp_path / "p.csv")["images"] == 16
+    )
+
+
+def test_inspect(held_out, tmp_path, command):
+    images = write_classes(tmp_path / "images", 9)
+    shutil.copy(images / "down" / "001.png", images / "spots" / "again.png")
+    shutil.copy(held_out / "across" / "300.png", images / "across" / "leak.png")
+    write_image(images / "five", pattern("down", 50, side=20, bands=5))
+    (images / "empty.png").touch()
+    (images / "cut.png").write_bytes((images / "down" / "001.png").read_bytes()[:200])
+    found = command("inspect", images, "--test", held_out)
+    assert (found["images"], found["duplicates"]) == (12, [["down/001.png", "spots/again.png"]])
+    assert sorted(item["path"] for item in found["skipped"]) == ["cut.png", "empty.png"]
+    assert (
+        found["kinds"] == {"3 bands, 8 bits": 11, "5 bands, over 8 bits": 1} and found["sizes"]["largest"] == "20 x 20"
+    )
+    assert found["classes"] == {"across": 4, "spots": 4, "down": 3} and found["test_copies"] == ["across/300.png"]
+    assert "five.tif has 5" in found["warnings"][0]
+
+
+def test_the_cache_keeps_to_its_cap_and_clears_only_its_own(tmp_path, monkeypatch, command):
+    monkeypatch.setenv("SELFTAUGHT_CACHE", str(tmp_path))
+    monkeypatch.setenv("SELFTAUGHT_CACHE_GB", "0.00003")
+    folders = [write_classes(tmp_path / f"{number}-mine", 4, first=number) for number in range(3)]
+    first, *_ = [open_store(find_images(folder), 32) for folder in folders]
+    assert command("cache")["stores"] == 2 and first.images.any()
+    cleared = command("cache", "--clear")
+    assert cleared["freed"] > 24_000 and cleared["bytes"] == 0 and len(find_images(folders[0])) == 4
+    assert open_store(find_images(folders[0]), 32).digest == first.digest
