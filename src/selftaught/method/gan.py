@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from selftaught.data.batches import Batch
 from selftaught.errors import require
 from selftaught.losses.pixels import sliced_distance, taken_for
-from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.critics import BackboneCritic, Critic
 from selftaught.method.optim import Optim
@@ -41,8 +40,8 @@ class GAN(Adversarial):
 
     @classmethod
     def defaults(cls, job: Job) -> GANSettings:
-        optim = Optim("adamw", lr=5e-4, weight_decay=0.0, momentum=0.5, schedule="linear")
-        return GANSettings(Views(views=1, area=(0.8, 1.0)), optim, scaling.batch_for(job, 64), 1.0, critic_rate=1.0)
+        optim = Optim("adamw", lr=1e-3, weight_decay=0.0, momentum=0.5, schedule="linear")
+        return GANSettings(Views(views=1, area=(0.8, 1.0)), optim, job.batch(32), 1.0, critic_rate=0.3)
 
     def __init__(self, model: Model, settings: GANSettings) -> None:
         super().__init__(model, settings)
@@ -64,29 +63,25 @@ class GAN(Adversarial):
         x, dice = self.crops(batch, dice)
         return [x, dice.normal(self.settings.latent_width)]
 
-    def pairs(self, x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Real images and then made ones, and the vectors that go with them."""
-        return torch.cat([x, self.generator(z)]), torch.cat([self.code(self.model(x)), z]) if self.bigan else z
-
-    def criticise(self, x: Tensor, z: Tensor) -> Outputs:
+    def criticise(self, x: Tensor, z: Tensor) -> Tensor:
+        """Real and made images pass apart. In one batch, batch norm lets the generator collapse to a single picture."""
         maps = self.critic.maps(x)
         scores = self.critic.verdict(maps)
-        if self.bigan:
-            scores = scores + self.joint(torch.cat([maps[-1].mean((2, 3)), z], dim=1))[:, 0]
-        return self.by_image(*scores.chunk(2))
+        return scores + self.joint(torch.cat([maps[-1].mean((2, 3)), z], dim=1))[:, 0] if self.bigan else scores
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        return self.criticise(*self.pairs(*views))
-
-    def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
         """The critic's loss with the labels swapped. Only an encoder has a say in how real pairs look."""
-        real, made = outputs
-        return self.settings.adversarial * (taken_for(True, made) + self.bigan * taken_for(False, real)).mean()
+        x, z = views
+        losses = taken_for(True, self.criticise(self.generator(z), z))
+        if self.bigan:
+            losses = losses + taken_for(False, self.criticise(x, self.code(self.model(x))))
+        return self.by_image(self.settings.adversarial * losses)
 
     def judge(self, views: list[Tensor]) -> Outputs:
+        x, z = views
         with torch.no_grad():
-            pairs = self.pairs(*views)
-        return self.criticise(*pairs)
+            made, code = self.generator(z), self.code(self.model(x)) if self.bigan else z
+        return self.by_image(self.criticise(x, code), self.criticise(made, z))
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         (x, z), directions = views, Dice(torch.arange(64, device=views[0].device)).normal(views[0][0].numel())
