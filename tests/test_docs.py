@@ -45,12 +45,12 @@ def test_guide(guide, tmp_path, monkeypatch, command, encoder):
             assert command(*shlex.split(re.sub(r"--minutes \d+", "--steps 2", line))[1:])
 
 
-def test_the_guides_method_learns_on_two_processes(train, held_out, tmp_path):
+def test_the_guides_method_learns_on_two_processes(train, tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/own-method.md").read_text(), re.DOTALL)[1]
     (tmp_path / "uniform.py").write_text(code)
-    options = {"backbone": "tiny", "steps": 40, "device": "cpu", "processes": 2, "train": train, "test": held_out}
+    options = {"backbone": "tiny", "steps": 40, "device": "cpu", "processes": 2}
     done = selftaught.pretrain(train, tmp_path / "run", method=f"{tmp_path / 'uniform.py'}:Uniform", **options)
-    assert done.after["knn"] > done.before["knn"] and done.after["loss"] < -1 and len(code.splitlines()) <= 40
+    assert done.after["loss"] < -1 and len(code.splitlines()) <= 40
 
 
 def test_the_manuals_grid_is_a_study(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from samples import CLASSES, pattern, same_weights, write_classes, write_image, write_labels
+from samples import CLASSES, backbone_for, pattern, same_weights, write_classes, write_image, write_labels
 
 import selftaught
 from selftaught.data.batches import Mixed
@@ -213,3 +213,12 @@ def test_the_simpler_candidate_stays_unless_clearly_beaten():
 )
 def test_the_sentence(gain, words):
     assert words in verdicts.on_contest(Estimate(gain, 0.04), 100)
+
+
+@pytest.mark.parametrize("method", ["dino", "mae", "deepcluster", "colorization"])
+def test_fit_after_other_kinds_of_pretraining(method, train, tmp_path):
+    done = selftaught.fit(
+        train, train, tmp_path, method=method, backbone=backbone_for(method), steps=2, labels_per_class=3
+    )
+    assert len(done.candidates) == 5 and len(selftaught.load(tmp_path).predict(train).labels) == 60
+    assert selftaught.predict(tmp_path, train, tmp_path / "found.csv").counts

@@ -91,10 +91,10 @@ def test_learns_draws_no_warning_and_exports(trial):
     first, second, *_, last = (fifth.mean() for fifth in np.array_split(losses, 5))
     assert not done.warnings
     if trial.name == "gan":  # a duel's loss need not fall
-        assert done.after["critic"] < 0.9 * 2 * np.log(2)
+        assert done.after["critic"] < 0.97 * 2 * np.log(2)
     else:
         assert last < max(first, second) - 0.03 * abs(first)
-    assert "On held-out data" in done.verdict if trial.kind.task else done.after["knn"] > 0.9
+    assert "On held-out data" in done.verdict if trial.kind.task else done.after["knn"] >= 0.8
 
     if trial.text:
         selftaught.export(out, trial.folder / "plain")

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import tifffile
+import timm
 import torch
 from PIL import Image
 from samples import method_for, pattern, same_weights, source_of, untrained, write_classes, write_clips, write_image
@@ -51,6 +52,14 @@ def test_each_switch_changes_what_is_learned(name, train):
         assert all(stepper(step, 3).isfinite().all() for step in range(3))
         assert not any(same_weights(method.model.backbone, other) for other in seen), switch
         seen.append(method.model.backbone)
+
+
+def test_the_perceptual_term_can_read_public_weights(train, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **options: create(name, **options))
+    for name in ("none", "test_resnet"):
+        quick(train, tmp_path / name, "super-resolution", set={"perceptual_net": name, "perceptual": 100})
+    assert not same_weights(*(selftaught.load(tmp_path / name) for name in ("none", "test_resnet")))
 
 
 def test_permutations_are_far_apart():

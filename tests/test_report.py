@@ -86,4 +86,4 @@ def test_refusals(run, classifier, tmp_path, refusal):
     (tmp_path / "mine.html").write_text("<p>mine")
     assert "exists" in refusal("report", run, "--out", tmp_path / "mine.html")
     assert "own report" in refusal("report", run, "--out", classifier / "report.html")
-    assert "not a finished run" in refusal("report", tmp_path)
+    assert "not a finished training run" in refusal("report", tmp_path)
