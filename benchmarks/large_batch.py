@@ -8,6 +8,7 @@ import multiprocessing
 import resource
 
 import torch
+import torch._dynamo  # checkpointing would import it in mid-step, and count its memory
 
 from selftaught.data.batches import Images
 from selftaught.data.files import find_images

@@ -1,4 +1,4 @@
-"""The tables of methods: each with its defaults on CIFAR-10, for about five minutes of one CPU core.
+"""The tables of methods: each with its defaults on CIFAR-10, for up to about five minutes of one CPU core.
 
 Budgets are in epochs, so that scores do not depend on the machine. What is finished in --out is kept.
 """
@@ -27,7 +27,7 @@ EPOCHS = {
     **{"vicreg": 2.3, "mae": 2.4},
     **{"rotation": 1.4, "jigsaw": 2.4, "relative-position": 3.0, "colorization": 2.7, "inpainting": 1.0},
     **{"super-resolution": 0.65, "deepcluster": 3.0, "synthetic": 0.75, "synthetic adversarial=0": 0.75},
-    **{"autoencoder": 1.4, "vae": 1.3, "gan": 1.3},
+    **{"autoencoder": 1.4, "vae": 1.3, "gan": 1.1},
 }
 
 

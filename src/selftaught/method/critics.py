@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from selftaught.model import Model
@@ -37,7 +38,11 @@ class BackboneCritic(Critic):
     def __init__(self, model: Model) -> None:
         nn.Module.__init__(self)
         self.model, self.width = model, model.map_shapes(model.preprocessing.size)[-1][0]
-        self.last = nn.Linear(self.width, 1)
+        self.last = nn.Linear(16 * self.width, 1)
 
     def maps(self, x: Tensor) -> list[Tensor]:
         return self.model.maps(x)
+
+    def verdict(self, maps: list[Tensor]) -> Tensor:
+        """From a grid. A mean would let a generator put any texture anywhere."""
+        return self.last(F.adaptive_avg_pool2d(maps[-1], 4).flatten(1))[:, 0]

@@ -33,13 +33,18 @@ class Synthetic(Adversarial):
     @classmethod
     def defaults(cls, job: Job) -> SyntheticSettings:
         optim, batch = Optim("adamw", lr=1e-3, weight_decay=0.0, momentum=0.5), scaling.batch_for(job, 64)
-        return SyntheticSettings(Views(views=1, area=(0.6, 1.0)), optim, batch, adversarial=1.0, critic_rate=1.0)
+        return SyntheticSettings(Views(views=1, area=(0.6, 1.0)), optim, batch, adversarial=3.0, critic_rate=1.0)
 
     def __init__(self, model: Model, settings: SyntheticSettings) -> None:
         super().__init__(model, settings)
         shapes = model.map_shapes(self.sides[0])[-1:]
         self.decoder = Decoder(shapes, 1 + 3 + 1, self.sides[0])
-        self.critic = nn.Sequential(nn.Linear(shapes[0][0], 256), nn.LeakyReLU(0.2), nn.Linear(256, 1))
+        self.critic = nn.Sequential(
+            nn.BatchNorm1d(shapes[0][0], affine=False),
+            nn.Linear(shapes[0][0], 256),
+            nn.LeakyReLU(0.2),
+            nn.Linear(256, 1),
+        )
 
     def critics(self) -> list[nn.Module]:
         return [self.critic]
@@ -63,8 +68,8 @@ class Synthetic(Adversarial):
         return Scene(image, depth, 2 * crop[:, :3] - 1, edges.float())
 
     def criticise(self, features: Tensor) -> Outputs:
-        """(real, rendered): a score for each place of the map."""
-        return self.by_image(*self.critic(features.flatten(2).mT).chunk(2))
+        """(real, rendered). It reads the map's mean: cues too faint for any one place add up there."""
+        return self.by_image(*self.critic(features.mean((2, 3))).chunk(2))
 
     def encode(self, views: list[Tensor]) -> Outputs:
         """Both kinds pass together: batch norm on each alone would align them only in training."""
