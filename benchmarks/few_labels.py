@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import selftaught
-from selftaught.data.labels import read_labels
+from selftaught.data.labels.classes import read_labels
 from selftaught.data.tables import write_csv
 from selftaught.evaluation.splits import draw_per_class
 

@@ -12,7 +12,7 @@ from timing import header, python, row, scratch, timed
 from torchvision import datasets, transforms
 
 import selftaught
-from selftaught.model.starts import open_model
+from selftaught.model.registry import open_model
 
 
 def with_timm(images, name, out):

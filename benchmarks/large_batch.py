@@ -16,7 +16,7 @@ from selftaught.data.store import open_store
 from selftaught.devices import pick_device, seeded
 from selftaught.engine.step import Stepper
 from selftaught.method import METHODS, Job
-from selftaught.model.starts import new_model
+from selftaught.model.registry import new_model
 from selftaught.nets.backbones import with_layer_norm
 from selftaught.settings import override
 

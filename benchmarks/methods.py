@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 import selftaught
-from selftaught.data.labels import read_labels
+from selftaught.data.labels.classes import read_labels
 from selftaught.data.store import open_store
 from selftaught.evaluation import accuracy, fit_logistic, knn_predict
 from selftaught.method import METHODS
-from selftaught.model.starts import new_model
+from selftaught.model.registry import new_model
 from selftaught.views import Dice, colour, unit_range
 from selftaught.views.render import render
 

@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from timing import header, row, timed
 
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.evaluation import fit_logistic, knn_predict
-from selftaught.model.starts import open_model
+from selftaught.model.registry import open_model
 
 
 def main():

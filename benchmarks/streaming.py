@@ -9,9 +9,9 @@ from timing import header, row, scratch, timed
 
 from selftaught.data.batches import Images
 from selftaught.data.files import find_images
-from selftaught.data.shards import open_shards
+from selftaught.data.shards.index import open_shards
+from selftaught.data.shards.stream import Stream, lanes_for
 from selftaught.data.store import open_store
-from selftaught.data.stream import Stream, lanes_for
 
 
 def main():

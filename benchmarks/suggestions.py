@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import selftaught
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.evaluation import accuracy, fit_ridge
 from selftaught.evaluation.coverage import representatives
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from timing import command, header, row, scratch, timed
 
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.data.store import open_store
 from selftaught.devices import best_precision, pick_device
 from selftaught.evaluation import accuracy, knn_predict

@@ -17,7 +17,7 @@ from selftaught.data.files import find_images
 from selftaught.data.pixels import Pixels
 from selftaught.data.store import open_store
 from selftaught.method import METHODS, Job
-from selftaught.model.starts import new_model
+from selftaught.model.registry import new_model
 from selftaught.nets.backbones import with_layer_norm
 from selftaught.settings import override
 

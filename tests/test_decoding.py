@@ -16,9 +16,10 @@ from PIL import Image
 from samples import SHARED, pattern, write_classes, write_image
 
 from selftaught import UserError
-from selftaught.data import decode, parallel, store
-from selftaught.data.decode import read_header, upright_shape
+from selftaught.data import parallel, store
 from selftaught.data.files import find_images
+from selftaught.data.formats import decode
+from selftaught.data.formats.decode import read_header, upright_shape
 from selftaught.data.pixels import Pixels
 from selftaught.data.store import open_store
 from selftaught.data.tiling import in_tiles

@@ -18,7 +18,8 @@ from selftaught.devices import mixed_precision
 from selftaught.engine import Budget, Runtime, plan
 from selftaught.engine import train as train_method
 from selftaught.engine.step import Stepper
-from selftaught.method import Group, Job, Method, Multiview, Optim, Phase, byol
+from selftaught.method import Group, Job, Method, Multiview, Optim, Phase
+from selftaught.method.siamese import byol
 
 CPU = torch.device("cpu")
 

@@ -11,11 +11,11 @@ from samples import pattern, read_rows, same_weights, untrained, write_classes, 
 import selftaught
 from selftaught.data.batches import Images, Mixed
 from selftaught.data.files import find_images
-from selftaught.data.labels import read_labels
+from selftaught.data.labels.classes import read_labels
 from selftaught.data.store import open_store
 from selftaught.engine.step import Stepper
 from selftaught.method import Distill, Finetune, Job
-from selftaught.method.finetune import blocks
+from selftaught.method.supervised.finetune import blocks
 from selftaught.workflows.labelled import chosen_labels
 from selftaught.workflows.request import Flags
 

@@ -137,7 +137,7 @@ def test_every_stage_resumes(train, tmp_path, monkeypatch, contests):
 def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, tmp_path):
     ruinous = {"lr": 0.5, "weight_decay": 2, "vector_lr": 0, "momentum": 0, "warmup": 0, "schedule": "constant"}
     with pytest.MonkeyPatch.context() as patch:  # with no gradient, that decay sets every weight to zero
-        patch.setattr("selftaught.method.multiview.multiview_nce", lambda z, _: 0 * z.sum())
+        patch.setattr("selftaught.method.contrastive.multiview.multiview_nce", lambda z, _: 0 * z.sum())
         done = selftaught.fit(train, train, tmp_path, test=held_out, weights=run, set=ruinous, **QUICK)
     assert done.verdict.startswith("Pretraining lost") and done.chosen == "starting weights, frozen"
     assert same_weights(selftaught.load(tmp_path).backbone, selftaught.load(run).backbone) and done.accuracy > 0.9

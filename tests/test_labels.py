@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from samples import pattern, write_classes, write_image
 
 from selftaught import UserError
-from selftaught.data.labels import read_labels
-from selftaught.data.masks import read_masked
+from selftaught.data.labels.classes import read_labels
+from selftaught.data.labels.masks import read_masked
 from selftaught.data.tables import escape, unescape
 from selftaught.settings import convert, read_overrides
 

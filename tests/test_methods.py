@@ -12,8 +12,9 @@ from samples import assert_same_training, needs_gpu, same_weights, untrained, wi
 
 import selftaught
 from selftaught.data.sentences import Sentences, read_text
-from selftaught.engine import loop, team
-from selftaught.engine.shared import SharedStepper
+from selftaught.engine import loop
+from selftaught.engine.distributed import group
+from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.step import Stepper
 from selftaught.method import METHODS
 from selftaught.model.text import open_text_model
@@ -124,7 +125,7 @@ def test_resumes_exactly(trial, monkeypatch):
 
 @pytest.fixture(scope="module")
 def two_processes():
-    with team._started(2, "cpu") as pair:
+    with group._started(2, "cpu") as pair:
         yield pair
 
 

@@ -15,7 +15,7 @@ from samples import pattern, perturbed, same_weights, untrained, write_classes, 
 import selftaught
 from selftaught import UserError
 from selftaught.model.folder import save, write_tensors
-from selftaught.model.starts import working_size
+from selftaught.model.registry import working_size
 
 OWN = "import torch\n\ndef build():\n    print('hello')\n    return torch.nn.Conv2d(3, 12, 3)\n"
 

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 
 import selftaught
 from selftaught.engine.step import Stepper
-from selftaught.method.clustering import k_means, whiten
-from selftaught.method.jigsaw import distant_permutations
+from selftaught.method.pretext.clustering import k_means, whiten
+from selftaught.method.pretext.jigsaw import distant_permutations
 from selftaught.model import save
 from selftaught.model.painters import Enlarger, scaled
 from selftaught.model.task_nets import Options

@@ -17,7 +17,7 @@ from torch import nn
 
 import selftaught
 from selftaught.engine import footprint
-from selftaught.engine.shared import shared_norm
+from selftaught.engine.distributed.stepper import shared_norm
 from selftaught.engine.step import Stepper
 from selftaught.method import Finetune, Job
 from selftaught.method.optim import USUAL
@@ -81,14 +81,14 @@ def test_two_nodes_survive_a_killed_process(train, tmp_path):
 
 COUNT_THREADS = """
 import atexit, pathlib, time
-from selftaught.engine.follower import in_team
+from selftaught.engine.distributed.worker import distributed
 
 def count():
     time.sleep(1)  # a thread stays listed for a moment after it is joined
     print(sum("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))
 
 atexit.register(count)
-in_team(lambda device: "result")(device="cpu")
+distributed(lambda device: "result")(device="cpu")
 count()
 """
 

@@ -19,12 +19,12 @@ from fsspec.implementations.ftp import FTPFileSystem
 from samples import same_weights
 
 import selftaught
-from selftaught.data import containers, remote
 from selftaught.data.batches import Images
 from selftaught.data.files import find_images
-from selftaught.data.shards import Shards, open_shards
+from selftaught.data.shards import containers, remote
+from selftaught.data.shards.index import Shards, open_shards
+from selftaught.data.shards.stream import Stream
 from selftaught.data.store import open_store
-from selftaught.data.stream import Stream
 from selftaught.engine.step import Stepper
 
 CPU = torch.device("cpu")
@@ -195,7 +195,7 @@ def test_refusals(folder, server, train, tmp_path, refusal, monkeypatch):
     assert "at will" in message("pretrain", folder / "1.tar", "--method=deepcluster")
     assert "Only pretrain" in message("fit", folder, "--train", train)
     assert "secret" not in refusal("embed", "random:tiny", f"{server.url}/a?key=secret", "--out", tmp_path / "a.npz")
-    monkeypatch.setattr("selftaught.data.containers.UNDECODED", 100)
+    monkeypatch.setattr("selftaught.data.shards.containers.UNDECODED", 100)
     assert "row_group_size" in message("pretrain", folder / "2.parquet")
     server.ranges = False
     assert "range requests" in message("pretrain", f"{server.url}/1.tar")

@@ -9,8 +9,8 @@ from scipy.stats import spearmanr
 
 import selftaught
 from selftaught.data.sentences import Sentences, Text, read_text
-from selftaught.method.masked_lm import MaskedLM
-from selftaught.method.simcse import SimCSE
+from selftaught.method.text.masked_lm import MaskedLM
+from selftaught.method.text.simcse import SimCSE
 from selftaught.model.text import open_text_model
 from selftaught.views import Dice
 

@@ -12,7 +12,7 @@ from PIL import Image
 from samples import perturbed, read_rows, write_image, write_scenes
 
 import selftaught
-from selftaught.data.masks import read_masked
+from selftaught.data.labels.masks import read_masked
 from selftaught.evaluation.dense import average_precision, overlaps
 from selftaught.views import Dice, Views
 from selftaught.views.targets import move_boxes, move_masks

@@ -7,8 +7,8 @@ import torch
 from samples import SHARED, moving_spot, pattern, write_image
 
 import selftaught
-from selftaught.data import videos
 from selftaught.data.clips import Clips, find_frames
+from selftaught.data.formats import videos
 from selftaught.data.store import open_store
 
 
@@ -69,7 +69,7 @@ def test_videos_among_images_give_frames_and_bad_ones_are_named(tmp_path):
 
 def test_without_the_extra_a_video_is_named(tmp_path, monkeypatch):
     write_video(tmp_path / "a.mp4", brightening(9))
-    monkeypatch.setattr("selftaught.data.raster.has_reader", lambda name: False)
+    monkeypatch.setattr("selftaught.data.formats.raster.has_reader", lambda name: False)
     with pytest.raises(selftaught.UserError, match=r"a\.mp4: .* pip install av"):
         find_frames(tmp_path)
 

@@ -35,7 +35,7 @@ def best_precision(device: torch.device) -> str:
     return "fp16"
 
 
-def room(device: torch.device) -> int:
+def pixel_budget(device: torch.device) -> int:
     """Roughly how many pixels of images a training batch can hold, taking two views through a ResNet-50."""
     return torch.cuda.get_device_properties(device).total_memory // 4000 if device.type == "cuda" else 2**21
 

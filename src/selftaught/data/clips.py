@@ -8,10 +8,10 @@ import torch
 
 from selftaught.data.batches import Batch, Images
 from selftaught.data.files import Files, find_images, sample_rows
+from selftaught.data.formats.videos import frame_names, probe
 from selftaught.data.parallel import read_all
 from selftaught.data.parts import VIDEO_SUFFIXES, split_frame
 from selftaught.data.store import Store
-from selftaught.data.videos import frame_names, probe
 from selftaught.errors import require
 
 FRAMES_A_SECOND = {"images": 5, "clips": 15}

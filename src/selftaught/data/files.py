@@ -15,9 +15,9 @@ import numpy as np
 
 from selftaught.atomic import file_hash, write_json
 from selftaught.console import warn
+from selftaught.data.formats.signatures import START, kind_of
+from selftaught.data.formats.tiff import separate_pages
 from selftaught.data.parts import TIFF_SUFFIXES, file_of
-from selftaught.data.signatures import START, kind_of
-from selftaught.data.tiff import separate_pages
 from selftaught.errors import UserError, require
 
 SUFFIXES = (

@@ -13,8 +13,8 @@ from joblib import cpu_count
 from joblib.externals.loky import get_reusable_executor
 
 from selftaught.console import progress_bar
-from selftaught.data.decode import forget_scenes
 from selftaught.data.files import Files, Skipped
+from selftaught.data.formats.decode import forget_scenes
 
 T = TypeVar("T")
 # Small files hold the interpreter lock, so they need processes; those repay their start from about here.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from selftaught.data.decode import decode, only_bands
-from selftaught.data.raster import Raster
+from selftaught.data.formats.decode import decode, only_bands
+from selftaught.data.formats.raster import Raster
 
 LUMA = (0.299, 0.587, 0.114)
 

@@ -15,9 +15,9 @@ import numpy as np
 from selftaught.atomic import read_sealed, replacing, write_sealed
 from selftaught.data.cache import cache_folder, cap, locked, root_for, shrink_to
 from selftaught.data.files import Files, Skipped, sample_rows
+from selftaught.data.formats.raster import READERS, has_reader
 from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels
-from selftaught.data.raster import READERS, has_reader
 from selftaught.data.survey import survey
 from selftaught.errors import Damaged, require, writing
 

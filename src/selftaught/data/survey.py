@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from selftaught.data.decode import decode, only_bands, read_header
 from selftaught.data.files import Files, Skipped, sample_rows
+from selftaught.data.formats.decode import decode, only_bands, read_header
+from selftaught.data.formats.raster import Alpha, Raster
 from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels, full_scale, measurements
-from selftaught.data.raster import Alpha, Raster
 from selftaught.errors import UserError, require
 
 SAMPLE = 256

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from selftaught.data.decode import upright_shape
 from selftaught.data.files import Files
+from selftaught.data.formats.decode import upright_shape
+from selftaught.data.formats.raster import MAX_SCENE_VALUES
 from selftaught.data.parallel import read_all
 from selftaught.data.parts import tile_names
-from selftaught.data.raster import MAX_SCENE_VALUES
 from selftaught.errors import require
 
 

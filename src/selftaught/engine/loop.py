@@ -13,15 +13,15 @@ from selftaught.console import counted, duration, progress_bar, say, warn
 from selftaught.convolution import quick_convolutions
 from selftaught.data.batches import Source
 from selftaught.devices import best_precision, seeded, tuned
-from selftaught.engine import team
 from selftaught.engine.diagnosis import diagnose
+from selftaught.engine.distributed import group
+from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.monitors import Monitor, Row
 from selftaught.engine.plan import Budget, Plan, Runtime, chunk_for, make_plan, speed_up, time_step
 from selftaught.engine.records import Position, Records
-from selftaught.engine.shared import SharedStepper
 from selftaught.engine.signals import stop_requests
 from selftaught.engine.step import PEAK, Stepper
-from selftaught.errors import OutOfMemory, UserError, needing_memory
+from selftaught.errors import OutOfMemory, UserError, needing_memory, require
 from selftaught.method import Trainable
 
 PLAN = "plan.json"
@@ -56,12 +56,16 @@ def train(
     runtime: Runtime = Runtime(),  # noqa: B008 - frozen
     monitor: Monitor | None = None,
     title: str = "Training",
+    order: str | None = None,
 ) -> Outcome:
-    """Train `method` in place, or carry on from the checkpoint in `folder`."""
+    """Train `method` in place, or carry on from the checkpoint in `folder`.
+
+    `order` is a digest of the source's items in their order. A checkpoint that was made with another is refused.
+    """
     stepper: Stepper | None = None
     try:
         with needing_memory(), tuned(device), seeded(seed), quick_convolutions(method):
-            precision, others = runtime.precision or best_precision(device), team.current.get()
+            precision, others = runtime.precision or best_precision(device), group.current.get()
             if others and method.settings.batch_size < 2 * others.size:
                 warn(f"A batch of {method.settings.batch_size} is too small for {others.size} processes. One takes it.")
                 others = None
@@ -70,7 +74,7 @@ def train(
             else:
                 stepper = Stepper(method, source, device, seed, precision)
             with closing(Records(folder, stepper)) as records:
-                return Loop(stepper, records, budget, runtime, monitor).run(title)
+                return Loop(stepper, records, budget, runtime, monitor, order).run(title)
     except OutOfMemory as error:
         at_once = math.ceil(stepper.batch_size / stepper.processes / stepper.chunks) if stepper else 0
         chunks = (
@@ -90,13 +94,24 @@ def seconds_per_step(method: Trainable, source: Source, device: torch.device, ru
 
 class Loop:
     def __init__(
-        self, stepper: Stepper, records: Records, budget: Budget, runtime: Runtime, monitor: Monitor | None
+        self,
+        stepper: Stepper,
+        records: Records,
+        budget: Budget,
+        runtime: Runtime,
+        monitor: Monitor | None,
+        order: str | None,
     ) -> None:
         self.stepper, self.records, self.runtime, self.monitor = stepper, records, runtime, monitor
         self.warnings: list[str] = []
         self.suspect = 0  # up to this step, the whole state is checked after each one
         if records.has_checkpoint():
             self.at = records.restore()
+            require(  # a memory bank has a row for each image, and a step takes its images by their places
+                self.at.order in (None, order),
+                f"Images were renamed or moved since {records.folder} was stopped, so they now come in another order. "
+                "Put them back until it is finished, or delete its checkpoint files to train it from the start.",
+            )
             self.at.plan = self.at.plan or read_sealed(records.folder / PLAN)
             self.plan = Plan(**self.at.plan)
             stepper.cut_into(self.plan.chunk_size if runtime.chunk_size is None else runtime.chunk_size)
@@ -104,7 +119,7 @@ class Loop:
         else:
             before = monitor() if monitor else {}
             self.plan = make_plan(stepper, budget, runtime, monitor)
-            self.at = Position(plan=asdict(self.plan))
+            self.at = Position(plan=asdict(self.plan), order=order)
             write_json(records.folder / PLAN, self.at.plan)
             records.rewind(self.at)
             records.log(0, before)

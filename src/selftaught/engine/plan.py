@@ -20,7 +20,7 @@ from selftaught.settings import within
 
 DEFAULT_MINUTES = 30  # the longest that a run without a budget takes
 DEFAULT_STEPS = 200  # and the fewest steps it takes, time allowing
-REVIEW_COST = 0.35  # of embedding every image, against an epoch of training
+REFRESH_COST = 0.35  # of embedding every image, against an epoch of training
 AROUND_SECONDS = 5  # loading torch before the clock starts, and laying out the report's map
 # Seconds of training beyond which compiling repays its cost. On a CPU it would displace the quick convolutions.
 COMPILE_BEYOND = {"cuda": 120}
@@ -92,10 +92,11 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
         checks = max(1, min(10, int(seconds / 20 / max(check_seconds, 1e-3))))
         # The final calibration and the report cost about seven checks.
         spare = check_seconds * (checks + 7) + AROUND_SECONDS * bool(monitor)
-        review = REVIEW_COST * pace * stepper.steps_per_epoch
-        spare += review * stepper.method.reviews(0)
+        refresh = REFRESH_COST * pace * stepper.steps_per_epoch
+        spare += refresh * stepper.method.needs_refresh(0)
         affordable = max(
-            1, int(0.99 * max(seconds - spare, seconds / 2) / pace / (1 + REVIEW_COST * stepper.method.reviews(1)))
+            1,
+            int(0.99 * max(seconds - spare, seconds / 2) / pace / (1 + REFRESH_COST * stepper.method.needs_refresh(1))),
         )
         return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
 

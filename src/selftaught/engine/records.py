@@ -30,6 +30,7 @@ class Position:
     timed_steps: int = 0
     timed_seconds: float = 0.0
     plan: dict[str, Any] | None = None
+    order: str | None = None  # a digest of the training items in their order
     rows: int = 0  # of metrics
     rows_checksum: int | None = None
     main_rows: list[Row] = field(default_factory=list)  # what the outcome needs, should the metrics be lost

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from selftaught.data.batches import Batch, Source, to_device
 from selftaught.devices import mixed_precision
-from selftaught.engine.monitors import calibrate, whole_images
 from selftaught.engine.optimizers import Optimizer
 from selftaught.errors import require
 from selftaught.method import Trainable
+from selftaught.model.calibration import calibrate, whole_images
 from selftaught.views import Dice
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -50,19 +50,19 @@ class Stepper(nn.Module):
     def forward(self, step: int, steps: int) -> Tensor:
         """Take step number `step` of `steps`. Returns the figures in `names`, without waiting for them."""
         epoch, place = divmod(step, self.steps_per_epoch)
-        if not place and self.method.reviews(epoch):
-            self.review(epoch)
+        if not place and self.method.needs_refresh(epoch):
+            self.refresh(epoch)
         return self.take(step, steps)
 
     def take(self, step: int, steps: int) -> Tensor:
         return self.run(self.inputs(step, steps))
 
     @torch.no_grad()
-    def review(self, epoch: int) -> None:
+    def refresh(self, epoch: int) -> None:
         model = copy.deepcopy(self.method.model)
         calibrate(model, self.source)
         features = model.features(whole_images(self.source, np.arange(len(self.source)), model.preprocessing.size))
-        self.method.review(features.to(self.device), np.random.default_rng([self.seed, 2, epoch]))
+        self.method.refresh(features.to(self.device), np.random.default_rng([self.seed, 2, epoch]))
         self.order.cache_clear()
 
     def draw_order(self, epoch: int) -> np.ndarray:

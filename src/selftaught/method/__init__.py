@@ -1,38 +1,38 @@
 """One file for each method: its settings, views, heads and loss."""
 
-from selftaught.method.autoencoder import VAE, Autoencoder
-from selftaught.method.barlow_twins import BarlowTwins
 from selftaught.method.base import Job, Method, Settings
-from selftaught.method.byol import BYOL
-from selftaught.method.colorization import Colorization
-from selftaught.method.deepcluster import DeepCluster
-from selftaught.method.dino import DINO
-from selftaught.method.distill import Distill
-from selftaught.method.finetune import Finetune
-from selftaught.method.frame_order import FrameOrder
-from selftaught.method.gan import GAN
-from selftaught.method.inpainting import Inpainting
-from selftaught.method.instdisc import InstDisc
-from selftaught.method.invaspread import InvaSpread
-from selftaught.method.jigsaw import Jigsaw
-from selftaught.method.mae import MAE
-from selftaught.method.masked_lm import MaskedLM
-from selftaught.method.moco import MoCoV1, MoCoV2
-from selftaught.method.moco_v3 import MoCoV3
-from selftaught.method.multiview import Multiview
+from selftaught.method.contrastive.instdisc import InstDisc
+from selftaught.method.contrastive.invaspread import InvaSpread
+from selftaught.method.contrastive.moco import MoCoV1, MoCoV2
+from selftaught.method.contrastive.moco_v3 import MoCoV3
+from selftaught.method.contrastive.multiview import Multiview
+from selftaught.method.contrastive.simclr import SimCLR
+from selftaught.method.contrastive.simclr_v2 import SimCLRV2
+from selftaught.method.generative.autoencoder import VAE, Autoencoder
+from selftaught.method.generative.colorization import Colorization
+from selftaught.method.generative.gan import GAN
+from selftaught.method.generative.inpainting import Inpainting
+from selftaught.method.generative.mae import MAE
+from selftaught.method.generative.super_resolution import SuperResolution
 from selftaught.method.optim import Optim
-from selftaught.method.relative_position import RelativePosition
-from selftaught.method.rotation import Rotation
-from selftaught.method.simclr import SimCLR
-from selftaught.method.simclr_v2 import SimCLRV2
-from selftaught.method.simcse import SimCSE
-from selftaught.method.simsiam import SimSiam
-from selftaught.method.super_resolution import SuperResolution
-from selftaught.method.swav import SwAV
-from selftaught.method.synthetic import Synthetic
-from selftaught.method.text import TextMethod
+from selftaught.method.pretext.deepcluster import DeepCluster
+from selftaught.method.pretext.frame_order import FrameOrder
+from selftaught.method.pretext.jigsaw import Jigsaw
+from selftaught.method.pretext.relative_position import RelativePosition
+from selftaught.method.pretext.rotation import Rotation
+from selftaught.method.pretext.synthetic import Synthetic
+from selftaught.method.siamese.barlow_twins import BarlowTwins
+from selftaught.method.siamese.byol import BYOL
+from selftaught.method.siamese.dino import DINO
+from selftaught.method.siamese.simsiam import SimSiam
+from selftaught.method.siamese.swav import SwAV
+from selftaught.method.siamese.vicreg import VICReg
+from selftaught.method.supervised.distill import Distill
+from selftaught.method.supervised.finetune import Finetune
+from selftaught.method.text.base import TextMethod
+from selftaught.method.text.masked_lm import MaskedLM
+from selftaught.method.text.simcse import SimCSE
 from selftaught.method.trainable import Group, Phase, Trainable
-from selftaught.method.vicreg import VICReg
 
 # Those that pretrain. Fine-tuning and distillation need labels or a teacher, and have commands of their own.
 METHODS: dict[str, type[Method] | type[TextMethod]] = {

@@ -28,7 +28,7 @@ class Job:
     size: int
     backbone: str
     start: Origin
-    room: int  # pixels of images that fit in a batch
+    pixel_budget: int  # pixels of images that fit in a batch
     batch_size: int | None = None  # if the user chose one
     width: int = 512  # of the backbone's features
     channels: int = 3
@@ -41,13 +41,13 @@ class Job:
         return self.size <= 64
 
     @property
-    def delicate(self) -> bool:
+    def needs_low_lr(self) -> bool:
         """Muon's full rates are measured only on ResNets and their like. Other trained weights must move gently."""
         return self.start != "random" and not (self.backbone in SMALL or is_resnet(self.backbone))
 
     def batch(self, preferred: int) -> int:
         """The user's batch size, or else the preferred one as far as it fits; never more than there are images."""
-        fits = 2 ** max(3, int(math.log2(self.processes * self.room / self.size**2)))
+        fits = 2 ** max(3, int(math.log2(self.processes * self.pixel_budget / self.size**2)))
         preferred = max(preferred, min(preferred, 16) * self.processes)
         return min(self.images, min(preferred, fits) if self.batch_size is None else self.batch_size)
 
@@ -86,7 +86,7 @@ class Method(Trainable):
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         return self.settings.augment(batch["images"], batch["aspect"], dice, self.sides)
 
-    def vet(self, images: Tensor) -> None:
+    def check_data(self, images: Tensor) -> None:
         """Refuse a sample of the user's images, before training starts, if the method cannot learn from them."""
 
     def needs_calibration(self) -> bool:

@@ -30,7 +30,7 @@ def byol_views(job: Job) -> Views:
 
 
 def muon(job: Job) -> Optim:
-    return replace(USUAL["muon"], backbone_rate=0.02 if job.delicate else 1.0)
+    return replace(USUAL["muon"], backbone_rate=0.02 if job.needs_low_lr else 1.0)
 
 
 def stepped_sgd(lr: float, weight_decay: float) -> Optim:

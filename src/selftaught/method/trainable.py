@@ -75,11 +75,11 @@ class Trainable(nn.Module):
     def allocate(self, images: int) -> None:
         """Make the buffers that have a row for each image."""
 
-    def reviews(self, epoch: int) -> bool:
-        """Whether `review` is called before this epoch."""
+    def needs_refresh(self, epoch: int) -> bool:
+        """Whether `refresh` is called before this epoch."""
         return False
 
-    def review(self, features: Tensor, rng: np.random.Generator) -> None:
+    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
         """Update buffers from the features of every image, whole."""
 
     def order(self, rng: np.random.Generator) -> np.ndarray | None:

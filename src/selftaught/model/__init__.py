@@ -7,7 +7,7 @@ from torch import nn
 
 from selftaught.model.folder import save
 from selftaught.model.network import Embeddings, Model, Predictions, Preprocessing
-from selftaught.model.starts import open_model
+from selftaught.model.registry import open_model
 from selftaught.model.text import TextModel, is_text, open_text_model
 
 __all__ = ["Embeddings", "Model", "Predictions", "Preprocessing", "TextModel", "load", "save"]

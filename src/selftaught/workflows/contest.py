@@ -23,7 +23,7 @@ from selftaught.evaluation.duplicates import copies, fingerprints, join
 from selftaught.evaluation.splits import assign_folds, group_units
 from selftaught.method import Distill, Finetune
 from selftaught.method.base import Origin
-from selftaught.method.distill import DistillSettings
+from selftaught.method.supervised.distill import DistillSettings
 from selftaught.model import Model
 from selftaught.workflows.exam import Marked, mark
 from selftaught.workflows.labelled import Labelled, with_probe

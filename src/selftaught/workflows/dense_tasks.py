@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from selftaught.data.coco import Boxed, read_coco
 from selftaught.data.files import Files, Skipped
-from selftaught.data.masks import Masked, read_masked
+from selftaught.data.labels.coco import Boxed, read_coco
+from selftaught.data.labels.masks import Masked, read_masked
 from selftaught.data.parallel import read_all
 from selftaught.evaluation.dense import average_precision, overlaps
 from selftaught.extras import need_extra
-from selftaught.method.dense import Dense, Detect, Segment
+from selftaught.method.supervised.dense import Dense, Detect, Segment
 from selftaught.model.dense import Locator
-from selftaught.page.overlays import with_boxes, with_mask
+from selftaught.views.overlays import with_boxes, with_mask
 from selftaught.workflows.locating import CONFIDENT, locate
 
 DRAWN = 4

@@ -9,17 +9,17 @@ from torch import nn
 from selftaught.console import warn
 from selftaught.data.batches import Images, Mixed
 from selftaught.data.files import Skipped, sample_rows
-from selftaught.data.labels import read_labels, read_splits
+from selftaught.data.labels.classes import read_labels, read_splits
 from selftaught.data.survey import typical_side
 from selftaught.devices import pick_device, seeded
-from selftaught.engine.follower import in_team
-from selftaught.engine.monitors import rebase, whole_images
+from selftaught.engine.distributed.worker import distributed
 from selftaught.errors import require
 from selftaught.evaluation.probes import regress
 from selftaught.method import Distill
-from selftaught.method.distill import DistillSettings
+from selftaught.method.supervised.distill import DistillSettings
 from selftaught.model import Model
-from selftaught.model.starts import ModelName, is_saved, open_model, working_size
+from selftaught.model.calibration import rebase, whole_images
+from selftaught.model.registry import ModelName, is_saved, open_model, working_size
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
 from selftaught.workflows.exam import Exam, all_skipped, unseen
@@ -49,7 +49,7 @@ class Distilled:
     recall: dict[str, float] | None = None
 
 
-@in_team
+@distributed
 def distill(
     model: ModelName,
     images: str | Path,

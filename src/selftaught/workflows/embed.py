@@ -15,7 +15,7 @@ from selftaught.data.tables import write_csv
 from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.extras import need_extra
-from selftaught.model.starts import ModelName, open_model
+from selftaught.model.registry import ModelName, open_model
 from selftaught.model.text import is_text, open_text_model
 from selftaught.workflows.outputs import claim, remember, unedited
 

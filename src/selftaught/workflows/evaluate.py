@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from selftaught.console import say
 from selftaught.data.files import Skipped, report_skipped, sample_rows
-from selftaught.data.labels import Labels, NoClassInCommon, read_labels, read_splits
+from selftaught.data.labels.classes import Labels, NoClassInCommon, read_labels, read_splits
 from selftaught.errors import UserError, require
 from selftaught.evaluation import (
     FewLabels,
@@ -26,7 +26,7 @@ from selftaught.evaluation.duplicates import copies, fingerprint, has_copy, join
 from selftaught.evaluation.knn import neighbours_for, recall_at
 from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
-from selftaught.model.starts import ModelName, is_saved, open_model
+from selftaught.model.registry import ModelName, is_saved, open_model
 from selftaught.model.text import is_text
 from selftaught.nets.backbones import undisturbed
 from selftaught.nets.stages import output_and_stages

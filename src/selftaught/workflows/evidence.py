@@ -11,18 +11,18 @@ from torch import Tensor
 from selftaught.atomic import write_json
 from selftaught.console import counted
 from selftaught.data.files import Skipped, sample_rows
-from selftaught.data.labels import Labels
+from selftaught.data.labels.classes import Labels
 from selftaught.data.store import Store
 from selftaught.engine import Outcome
-from selftaught.engine.monitors import whole_images
 from selftaught.evaluation import FewLabels
 from selftaught.evaluation.knn import nearest
 from selftaught.evaluation.probes import principal_axes
 from selftaught.method import Trainable
 from selftaught.model import Model
-from selftaught.page import FORMAT, write_page
-from selftaught.page.thumbnails import thumbnail
+from selftaught.model.calibration import whole_images
+from selftaught.reporting.page import FORMAT, write_page
 from selftaught.views import Dice
+from selftaught.views.thumbnails import thumbnail
 from selftaught.workflows.exam import Marked
 from selftaught.workflows.runs import Run
 from selftaught.workflows.stage import Stage

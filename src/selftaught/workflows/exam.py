@@ -7,7 +7,7 @@ import torch
 
 from selftaught.console import say
 from selftaught.data.files import Skipped, sample_rows
-from selftaught.data.labels import Labels
+from selftaught.data.labels.classes import Labels
 from selftaught.data.store import Store
 from selftaught.errors import require
 from selftaught.evaluation import FewLabels, Scores, few_label_curve, score

@@ -12,7 +12,7 @@ from selftaught.atomic import replacing
 from selftaught.errors import require, unknown
 from selftaught.exporters import detectron2, onnx, pytorch
 from selftaught.extras import need_extra
-from selftaught.model.starts import ModelName, open_model
+from selftaught.model.registry import ModelName, open_model
 from selftaught.model.text import is_text, open_text_model
 from selftaught.workflows.outputs import claim, claimed
 

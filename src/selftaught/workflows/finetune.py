@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.data.store import open_store
 from selftaught.data.survey import typical_side
-from selftaught.engine.follower import in_team
-from selftaught.engine.monitors import calibrate, rebase
+from selftaught.engine.distributed.worker import distributed
 from selftaught.errors import unknown
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import Finetune
-from selftaught.method.finetune import FinetuneSettings
-from selftaught.model.starts import ModelName, open_model
+from selftaught.method.supervised.finetune import FinetuneSettings
+from selftaught.model.calibration import calibrate, rebase
+from selftaught.model.registry import ModelName, open_model
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
 from selftaught.workflows.dense_tasks import TASKS
@@ -31,7 +31,7 @@ from selftaught.workflows.start import origin_of, stored_side, weights_digest
 PROBE_LABELS = 3000  # enough to start the classifier from
 
 
-@in_team
+@distributed
 def finetune(
     model: ModelName,
     train: str | Path,

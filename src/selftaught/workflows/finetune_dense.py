@@ -13,11 +13,11 @@ from selftaught.data.files import report_skipped
 from selftaught.data.store import open_store
 from selftaught.data.survey import typical_side
 from selftaught.devices import seeded
-from selftaught.engine.monitors import calibrate, rebase
 from selftaught.errors import require
-from selftaught.method.dense import DenseSettings
+from selftaught.method.supervised.dense import DenseSettings
+from selftaught.model.calibration import calibrate, rebase
 from selftaught.model.folder import read_weights
-from selftaught.model.starts import open_model, working_size
+from selftaught.model.registry import open_model, working_size
 from selftaught.model.task_nets import WEIGHTS
 from selftaught.settings import convert
 from selftaught.workflows import evidence

@@ -11,14 +11,14 @@ from torch import nn
 
 from selftaught.console import duration, say, warn
 from selftaught.data.files import Skipped
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.devices import pick_device
 from selftaught.engine import Budget, Outcome
-from selftaught.engine.follower import in_team
+from selftaught.engine.distributed.worker import distributed
 from selftaught.errors import UserError, require, unknown
 from selftaught.method import Distill, Finetune, Method
 from selftaught.model import Model, save
-from selftaught.model.starts import native_size, stock_model
+from selftaught.model.registry import native_size, stock_model
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence, verdicts
 from selftaught.workflows.contest import FOLDS, Contest
@@ -55,7 +55,7 @@ class Fitted:
     warnings: list[str]
 
 
-@in_team
+@distributed
 def fit(
     images: str | Path,
     train: str | Path,

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from selftaught.data.clips import find_frames
-from selftaught.data.decode import read_header
 from selftaught.data.files import Files, Skipped
-from selftaught.data.labels import read_labels
+from selftaught.data.formats.decode import read_header
+from selftaught.data.labels.classes import read_labels
 from selftaught.data.parallel import read_all
 from selftaught.data.parts import file_of
 from selftaught.data.pixels import Pixels

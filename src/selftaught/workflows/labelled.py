@@ -12,13 +12,13 @@ from torch import Tensor
 from selftaught.console import say
 from selftaught.data.batches import Images
 from selftaught.data.files import report_skipped
-from selftaught.data.labels import Labels
+from selftaught.data.labels.classes import Labels
 from selftaught.data.store import Store
-from selftaught.engine.monitors import whole_images
 from selftaught.errors import require
 from selftaught.evaluation import fit_ridge
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.model import Model
+from selftaught.model.calibration import whole_images
 from selftaught.workflows.request import Flags
 from selftaught.workflows.start import copies_of_test
 

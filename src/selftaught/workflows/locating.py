@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageColor
 
 from selftaught.atomic import replacing
-from selftaught.data.decode import upright_shape
 from selftaught.data.files import Files, Skipped
+from selftaught.data.formats.decode import upright_shape
 from selftaught.data.parallel import read_all
 from selftaught.data.tables import write_csv
 from selftaught.devices import tuned

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from selftaught.data.files import sample_rows
-from selftaught.data.labels import Labels
+from selftaught.data.labels.classes import Labels
 from selftaught.data.store import Store
 from selftaught.engine import Outcome
 from selftaught.engine.diagnosis import collapse
-from selftaught.engine.monitors import health, whole_images
+from selftaught.engine.monitors import health
 from selftaught.engine.step import PEAK
 from selftaught.errors import require
 from selftaught.evaluation import accuracy, fit_logistic, knn_predict
@@ -21,6 +21,7 @@ from selftaught.evaluation.duplicates import copies, fingerprints, join
 from selftaught.evaluation.splits import assign_folds, group_units
 from selftaught.experiments.findings import REVEALING
 from selftaught.model import Model
+from selftaught.model.calibration import whole_images
 from selftaught.views import Dice, colour, filters
 from selftaught.workflows.labelled import Labelled
 from selftaught.workflows.start import store_like

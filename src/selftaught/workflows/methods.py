@@ -21,6 +21,6 @@ class Methods:
 
 
 def methods() -> Methods:
-    job = Job(images=50_000, size=224, backbone="resnet18", start="random", room=2**24)
+    job = Job(images=50_000, size=224, backbone="resnet18", start="random", pixel_budget=2**24)
     defaults = {m: m.defaults(job) if issubclass(m, Method) else m.defaults(None, job.images) for m in METHODS.values()}
     return Methods([MethodInfo(m.name, m.summary, m.paper, flatten(settings)) for m, settings in defaults.items()])

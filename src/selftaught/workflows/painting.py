@@ -11,7 +11,7 @@ from torch import Tensor
 
 from selftaught.atomic import replacing
 from selftaught.data.files import Files, Skipped, find_images, stem
-from selftaught.data.masks import read_mask
+from selftaught.data.labels.masks import read_mask
 from selftaught.data.parallel import read_all
 from selftaught.data.pixels import Pixels
 from selftaught.devices import tuned

@@ -15,7 +15,7 @@ from selftaught.errors import require
 from selftaught.model.dense import Detector, Segmenter
 from selftaught.model.folder import saved_record
 from selftaught.model.painters import Colouriser, Enlarger, Filler, Painter
-from selftaught.model.starts import ModelName, open_model
+from selftaught.model.registry import ModelName, open_model
 from selftaught.model.task_nets import RECORD, TaskNet, load_task_net
 from selftaught.workflows.locating import write_boxes, write_masks
 from selftaught.workflows.outputs import claim, remember, unedited

@@ -12,19 +12,20 @@ from torch import Tensor, nn
 from selftaught.data.batches import Images
 from selftaught.data.clips import find_frames
 from selftaught.data.files import sample_rows
-from selftaught.data.labels import Labels, read_splits
-from selftaught.data.remote import without_secrets
+from selftaught.data.labels.classes import Labels, read_splits
 from selftaught.data.renders import WithRenders
-from selftaught.data.shards import names_shards, open_shards
-from selftaught.data.stream import Stream
+from selftaught.data.shards.index import names_shards, open_shards
+from selftaught.data.shards.remote import without_secrets
+from selftaught.data.shards.stream import Stream
 from selftaught.devices import pick_device, seeded
-from selftaught.engine.follower import in_team
-from selftaught.engine.monitors import Row, calibrate, rebase, whole_images
+from selftaught.engine.distributed.worker import distributed
+from selftaught.engine.monitors import Row
 from selftaught.errors import require, unknown
 from selftaught.evaluation import accuracy, few_label_curve, knn_predict
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.method import METHODS, Method, TextMethod
 from selftaught.model import Model
+from selftaught.model.calibration import calibrate, rebase, whole_images
 from selftaught.nets.own import from_file
 from selftaught.settings import Overrides
 from selftaught.workflows import evidence
@@ -38,7 +39,7 @@ from selftaught.workflows.stage import Stage
 from selftaught.workflows.start import Start, start_from, store_like
 
 
-@in_team
+@distributed
 def pretrain(
     images: str | Path,
     out: str | Path,
@@ -148,7 +149,7 @@ def pretraining_stage(kind: type[Method], start: Start, request: Request, run: R
     with seeded(flags.seed):
         method = kind(model, config.settings)
     model.pretrained_by = kind.name
-    method.vet(torch.cat(list(whole_images(images, sample_rows(len(images), 256), 32))))
+    method.check_data(torch.cat(list(whole_images(images, sample_rows(len(images), 256), 32))))
     source = stream_for(method, images, start.shards, run) if start.shards and run else source_for(method, images)
     return Stage("Pretraining", method, source, config.runtime, flags.seed)
 

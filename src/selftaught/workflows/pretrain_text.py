@@ -12,7 +12,7 @@ from selftaught.data.files import sample_rows
 from selftaught.data.sentences import Sentences, Text, pair_hash, read_text
 from selftaught.devices import pick_device, seeded
 from selftaught.engine import train
-from selftaught.engine.monitors import EXAMINED, Monitor, Row, examine, health
+from selftaught.engine.monitors import TASK_SAMPLE, Monitor, Row, health, score_own_task
 from selftaught.engine.records import CHECKPOINT
 from selftaught.errors import require
 from selftaught.method import TextMethod
@@ -57,7 +57,7 @@ def pretrain_text(kind: type[TextMethod], request: Request, arguments: dict[str,
         run.expect_content("starting weights", weights_digest(model))
         with seeded(flags.seed):
             method = kind(model, settings).to(where)
-        method.vet(text)
+        method.check_data(text)
         model.paired |= {pair_hash(row) for row in text.rows if len(row) > 1}
 
         def batches(rows: Text) -> Sentences:
@@ -65,16 +65,16 @@ def pretrain_text(kind: type[TextMethod], request: Request, arguments: dict[str,
 
         source, sample = batches(text), [text.rows[row][0] for row in sample_rows(len(text.rows), WATCHED)]
         exam = batches(held_out) if held_out else source
-        count = min(EXAMINED, 8 * settings.batch_size * (flags.steps or EXAMINED))
+        count = min(TASK_SAMPLE, 8 * settings.batch_size * (flags.steps or TASK_SAMPLE))
         say(f"Plan: {kind.name} on {model.name}, on {where}; {len(source):,} rows; batch {settings.batch_size}.")
         run.begin()
-        before: Row = {f"{name}_before": value for name, value in examine(method, exam, count)[0].items()}
+        before: Row = {f"{name}_before": value for name, value in score_own_task(method, exam, count)[0].items()}
         monitor = Monitor(lambda: health(torch.from_numpy(model.embed(sample))))
         outcome = train(
             method, source, run.folder, request.budget, where, flags.seed, config.runtime, monitor, "Pretraining"
         )
         outcome = replace(
-            outcome, task=examine(method, exam, count)[0] | before | {"held_out": int(exam is not source)}
+            outcome, task=score_own_task(method, exam, count)[0] | before | {"held_out": int(exam is not source)}
         )
         save_text_model(model, run.folder)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from selftaught.errors import require
 from selftaught.model.folder import read_record
-from selftaught.page import FIRST_LINE, FORMAT, write_page
+from selftaught.reporting.page import FIRST_LINE, FORMAT, write_page
 from selftaught.workflows.outputs import claim, starts_with
 
 

@@ -12,14 +12,15 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import nn
 
-from selftaught.devices import room
-from selftaught.engine import Budget, Runtime, team
+from selftaught.devices import pixel_budget
+from selftaught.engine import Budget, Runtime
+from selftaught.engine.distributed import group
 from selftaught.errors import require
 from selftaught.method import Job, Method, Settings
 from selftaught.method.base import Origin
-from selftaught.method.text import TextSettings
+from selftaught.method.text.base import TextSettings
 from selftaught.model import Model
-from selftaught.model.starts import check_size
+from selftaught.model.registry import check_size
 from selftaught.nets.backbones import OWN
 from selftaught.settings import convert, flatten, override, read_overrides, within
 from selftaught.workflows.runs import Run
@@ -113,7 +114,9 @@ class Request:
     ) -> Config[Settings]:
         """The method's defaults for this job, suited to the domain, under the user's settings. `run` keeps them."""
         size, name, channels = model.preprocessing.size, model.architecture.name, model.architecture.channels
-        job = Job(images, size, name, start, room(device), self.flags.batch_size, model.width, channels, team.size())
+        job = Job(
+            images, size, name, start, pixel_budget(device), self.flags.batch_size, model.width, channels, group.size()
+        )
         config = self._config(method, replace(job, domain=model.domain))
         return config.kept_by(run) if run else config
 

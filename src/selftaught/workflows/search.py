@@ -18,7 +18,7 @@ from selftaught.errors import require
 from selftaught.evaluation.duplicates import BLOCK, Pairs, copies, fingerprints, join, sets_of
 from selftaught.evaluation.knn import nearest
 from selftaught.model import Model
-from selftaught.model.starts import ModelName, open_model
+from selftaught.model.registry import ModelName, open_model
 from selftaught.workflows.outputs import claim, remember, unedited
 
 AT_ONCE = 20_000  # images whose embeddings are held while looking for a query

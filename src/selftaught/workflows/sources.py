@@ -9,16 +9,16 @@ from selftaught.data.batches import Images
 from selftaught.data.clips import Clips, find_frames
 from selftaught.data.files import Files, find_images
 from selftaught.data.renders import WithRenders, read_renders
-from selftaught.data.shards import Shards, names_shards
-from selftaught.data.stream import Stream, lanes_for
+from selftaught.data.shards.index import Shards, names_shards
+from selftaught.data.shards.stream import Stream, lanes_for
 from selftaught.data.tiling import in_tiles
-from selftaught.engine import team
-from selftaught.engine.monitors import EXAMINED
+from selftaught.engine.distributed import group
+from selftaught.engine.monitors import TASK_SAMPLE
 from selftaught.errors import require
 from selftaught.evaluation.duplicates import fingerprints, has_copy
 from selftaught.method import Method
-from selftaught.method.frame_order import FrameOrderSettings
-from selftaught.method.synthetic import SyntheticSettings
+from selftaught.method.pretext.frame_order import FrameOrderSettings
+from selftaught.method.pretext.synthetic import SyntheticSettings
 from selftaught.workflows.runs import Run
 from selftaught.workflows.start import Start, store_like
 
@@ -42,10 +42,10 @@ def source_for(method: Method, images: Images) -> Images:
 
 
 def stream_for(method: Method, sample: Images, shards: Shards, run: Run) -> Stream:
-    at_random = method.reviews(0) or method.reviews(1) or source_for(method, sample) is not sample
+    at_random = method.needs_refresh(0) or method.needs_refresh(1) or source_for(method, sample) is not sample
     require(not at_random, f"{method.name} looks images up at will, which shards do not allow. Unpack them.")
     run.expect_content("shards", shards.digest())
-    fitting = lanes_for(shards, sample.store.images[0].nbytes) * team.size()
+    fitting = lanes_for(shards, sample.store.images[0].nbytes) * group.size()
     lanes = run.choose("lanes", lambda: fitting)
     if lanes > fitting:
         warn(f"This run began on more processes, so each now holds up to {lanes / fitting:.0f} GB of images.")
@@ -55,7 +55,7 @@ def stream_for(method: Method, sample: Images, shards: Shards, run: Run) -> Stre
 def unseen_images(start: Start, files: Files, kind: type[Method]) -> Images:
     """`files`, or a sample of them, less copies of the images that training sees."""
     files = in_tiles(files, start.model.tile)
-    store = store_like(start.store, files if kind.reads == "clips" else files.sample(EXAMINED))
+    store = store_like(start.store, files if kind.reads == "clips" else files.sample(TASK_SAMPLE))
     rows = np.flatnonzero(~has_copy(fingerprints(store.images), fingerprints(start.store.images)))
     if start.shards:
         warn("Copies of the test images are sought only in a sample of the shards. See that the shards hold none.")

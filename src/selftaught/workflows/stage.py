@@ -7,17 +7,19 @@ from pathlib import Path
 from selftaught.atomic import read_sealed, write_sealed
 from selftaught.console import say
 from selftaught.data.batches import Images, Mixed
-from selftaught.data.stream import Stream
-from selftaught.engine import Budget, Outcome, Runtime, team, train
-from selftaught.engine.monitors import EXAMINED, Monitor, Row, calibrate, check_up, examine
+from selftaught.data.shards.stream import Stream
+from selftaught.engine import Budget, Outcome, Runtime, train
+from selftaught.engine.distributed import group
+from selftaught.engine.monitors import TASK_SAMPLE, Monitor, Row, check_health, score_own_task
 from selftaught.engine.records import CHECKPOINT
 from selftaught.errors import UserError
 from selftaught.method import Method
 from selftaught.model import Model, save
+from selftaught.model.calibration import calibrate
 from selftaught.model.folder import read_weights
 from selftaught.model.task_nets import save_task_net
-from selftaught.page.thumbnails import thumbnail
 from selftaught.views import DOMAINS
+from selftaught.views.thumbnails import thumbnail
 
 OUTCOME = "outcome.json"
 Score = Callable[[Model], Row]
@@ -40,7 +42,7 @@ class Stage:
 
     def announce(self, origin: str) -> None:
         model, settings = self.method.model, self.method.settings
-        crew = f", in {team.size()} processes" * (team.size() > 1)
+        crew = f", in {group.size()} processes" * (group.size() > 1)
         local = f" and {settings.augment.local_views} x {self.method.sides[1]} px" * (settings.augment.local_views > 0)
         own = {k: v for k, v in vars(settings).items() if k not in ("augment", "optim", "batch_size") and v is not None}
         say(
@@ -69,13 +71,13 @@ class Stage:
                 raise UserError(f"{error} {_remedy(folder)}") from error
             (folder / CHECKPOINT).unlink(missing_ok=True)  # a kill may have left it
             return outcome
-        monitor = Monitor(lambda: check_up(model, self.images, score)) if watch else None
+        monitor = Monitor(lambda: check_health(model, self.images, score)) if watch else None
         outcome = train(
             self.method, self.source, folder, budget, model.device, self.seed, self.runtime, monitor, self.title
         )
         if self.method.task:
-            count = min(EXAMINED, max(64, outcome.steps * self.method.settings.batch_size // 20))
-            task, pictures = examine(self.method, held_out or self.images, count)
+            count = min(TASK_SAMPLE, max(64, outcome.steps * self.method.settings.batch_size // 20))
+            task, pictures = score_own_task(self.method, held_out or self.images, count)
             shown = {name: [thumbnail(image) for image in images[:6]] for name, images in pictures.items()}
             outcome = replace(outcome, task=task | {"held_out": int(held_out is not None)}, pictures=shown)
         if self.method.task_net:

@@ -10,7 +10,7 @@ from torch import nn
 
 from selftaught.console import say
 from selftaught.data.files import Files, report_skipped
-from selftaught.data.shards import Shards
+from selftaught.data.shards.index import Shards
 from selftaught.data.store import Store, open_store
 from selftaught.data.survey import typical_side
 from selftaught.data.tiling import in_tiles
@@ -19,7 +19,7 @@ from selftaught.evaluation.duplicates import fingerprints, has_copy
 from selftaught.method.base import Method, Origin
 from selftaught.model import Model
 from selftaught.model.folder import load_images_model, read_weights
-from selftaught.model.starts import backbone_name, new_model, working_size
+from selftaught.model.registry import backbone_name, new_model, working_size
 from selftaught.nets.backbones import OWN, public_config
 from selftaught.workflows.request import Flags
 from selftaught.workflows.runs import Run

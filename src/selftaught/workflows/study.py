@@ -11,7 +11,7 @@ import torch
 
 from selftaught.atomic import read_sealed, write_json, write_sealed
 from selftaught.console import counted, duration, say, warn
-from selftaught.data.labels import read_splits
+from selftaught.data.labels.classes import read_splits
 from selftaught.data.tables import write_csv
 from selftaught.devices import pick_device
 from selftaught.engine import Budget
@@ -20,7 +20,7 @@ from selftaught.errors import Damaged, UserError, require
 from selftaught.experiments.declaration import Cell, Study, read_study
 from selftaught.experiments.findings import Judged, Result, judge
 from selftaught.method import Method
-from selftaught.page.study import write_study_page
+from selftaught.reporting.study import write_study_page
 from selftaught.settings import Overrides
 from selftaught.workflows.marking import Marker
 from selftaught.workflows.request import BUDGETS, Request, command_line

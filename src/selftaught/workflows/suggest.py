@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from selftaught.data.files import Files, Skipped, find_images, report_skipped
-from selftaught.data.labels import read_labels
+from selftaught.data.labels.classes import read_labels
 from selftaught.data.tables import write_csv
 from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.evaluation.coverage import representatives
-from selftaught.model.starts import ModelName, open_model
+from selftaught.model.registry import ModelName, open_model
 from selftaught.workflows.outputs import claim, remember, unedited
 
 

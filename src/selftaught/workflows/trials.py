@@ -13,7 +13,7 @@ import torch
 
 from selftaught.data.batches import Images, Mixed
 from selftaught.data.files import Files
-from selftaught.data.labels import Labels
+from selftaught.data.labels.classes import Labels
 from selftaught.data.survey import typical_side
 from selftaught.engine import Budget, Outcome, Runtime
 from selftaught.engine.monitors import Row
@@ -21,7 +21,7 @@ from selftaught.engine.plan import usual_steps
 from selftaught.errors import UserError, require
 from selftaught.method import MAE, Distill, Finetune, Method
 from selftaught.method.base import Origin
-from selftaught.method.distill import DistillSettings
+from selftaught.method.supervised.distill import DistillSettings
 from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.settings import flatten, override, within

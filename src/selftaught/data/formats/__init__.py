@@ -1,0 +1,1 @@
+"""The decoders, which turn a file's bytes into pixels."""

@@ -1,0 +1,1 @@
+"""The readers of class labels, masks and boxes."""

@@ -1,0 +1,99 @@
+"""Images with boxes, from a COCO JSON file."""
+
+import json
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from selftaught.data.files import Files, Skipped, file_finder
+from selftaught.data.formats.decode import upright_shape
+from selftaught.data.parallel import read_all
+from selftaught.errors import UserError, require
+
+SLACK = 1.5  # pixels that a box may overhang by, from rounding
+
+
+@dataclass(frozen=True)
+class Boxed:
+    files: Files
+    classes: tuple[str, ...]
+    shapes: np.ndarray  # (N, 2): height and width
+    boxes: list[np.ndarray]  # for each image (M, 6): x, y, width, height, class, and 1 for a crowd
+
+    def take(self, rows: np.ndarray) -> "Boxed":
+        return Boxed(self.files.take(rows), self.classes, self.shapes[rows], [self.boxes[row] for row in rows])
+
+    def padded(self) -> np.ndarray:
+        """(N, most, 5): left, top, right and bottom as shares of the image, and the class, or -1. Without crowds."""
+        table = np.full((len(self.boxes), max(1, *map(len, self.boxes)), 5), -1, np.float32)
+        for row, boxes, shape in zip(table, self.boxes, self.shapes, strict=True):
+            boxes = boxes[boxes[:, 5] == 0]
+            corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]]) / np.tile(shape[::-1], 2)
+            row[: len(boxes)] = np.hstack([corners, boxes[:, 4:5]])
+        return table
+
+
+def read_coco(source: str | Path, like: Boxed | None = None) -> Boxed:
+    """Test boxes take their classes, by name, from those that they are `like`."""
+    path = Path(source).expanduser()
+    require(path.is_file(), f"{path} is not a file. For detection, give a COCO JSON file.")
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        names = {item["id"]: unicodedata.normalize("NFC", str(item["name"])) for item in content["categories"]}
+        images: dict[Any, dict] = {item["id"]: item | {"boxes": []} for item in content["images"]}
+        for item in content["annotations"]:
+            x, y, width, height = map(float, item["bbox"])
+            images[item["image_id"]]["boxes"].append(
+                (x, y, width, height, names[item["category_id"]], int(item.get("iscrowd", 0)))
+            )
+        listed = [str(image["file_name"]).replace("\\", "/") for image in images.values()]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from None
+    used = sorted({box[4] for image in images.values() for box in image["boxes"]})
+    require(used, f"{path} has no boxes.")
+    classes = like.classes if like else tuple(used)
+    strangers = ", ".join(repr(name) for name in used if name not in classes)
+    require(not strangers, f"{path} has classes that the training boxes lack: {strangers}. Classes match by name.")
+
+    files = _images(path, listed)
+    skipped: list[Skipped] = []
+    shapes, records, boxes = dict(read_all(upright_shape, files, skipped, "Reading images")), list(images.values()), []
+    if not shapes:
+        raise files.none_readable(skipped)
+    for row, (height, width) in shapes.items():
+        record, where = records[row], f"{path}, {listed[row]}"
+        stated = record.get("width", width), record.get("height", height)
+        require(
+            stated == (width, height),
+            f"{where}: upright, the image is {width} x {height}, not {stated[0]} x {stated[1]}.",
+        )
+        for x, y, w, h, *_ in record["boxes"]:
+            inside = (
+                min(x, y, width - x - w, height - y - h) >= -SLACK and w >= 0 and h >= 0 and np.isfinite([x, y]).all()
+            )
+            require(
+                inside,
+                f"{where}: the box {[x, y, w, h]} leaves the {width} x {height} image. Boxes are x, y, width, height.",
+            )
+        boxes.append(
+            np.array([(*box[:4], classes.index(box[4]), box[5]) for box in record["boxes"]], float).reshape(-1, 6)
+        )
+    return Boxed(Files(files.root, files.names[list(shapes)], skipped), classes, np.array(list(shapes.values())), boxes)
+
+
+def _images(path: Path, names: list[str]) -> Files:
+    """Beside the file, or where COCO and labelling tools keep images."""
+    split = path.stem.rpartition("_")[2]
+    folders = [
+        base / inner
+        for base in (path.parent, path.absolute().parent.parent)
+        for inner in ("", split, f"images/{split}", "images")
+    ]
+    folder = max(folders, key=lambda folder: sum(map(bool, map(file_finder(folder), names[:20]))))
+    found = [name or "" for name in map(file_finder(folder), names)]
+    for name, spelled in zip(names, found, strict=True):
+        require(spelled, f"{path} lists {name}, which is not in {folder}. Paths are relative to it.")
+    return Files.of(folder, found)

@@ -1,0 +1,102 @@
+"""Images with a class for every pixel: a folder of images beside a folder of masks."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from selftaught.data.files import Files, Skipped, folded, scan, stem, visible_folders
+from selftaught.data.formats.decode import upright_shape
+from selftaught.data.parallel import read_all
+from selftaught.errors import UserError, require
+
+IGNORED = 255  # the class of a pixel that does not count
+MASK_WORDS = "mask|label|annotation|segmentation|gt"
+COLOUR = 2**24  # added to a colour's packed value, to tell it from a plain one
+
+
+@dataclass(frozen=True)
+class Masked:
+    files: Files
+    masks: Files  # in the same order
+    values: tuple[int, ...]  # that each class has in a mask
+    binary: bool
+
+    def take(self, rows: np.ndarray) -> "Masked":
+        return Masked(self.files.take(rows), self.masks.take(rows), self.values, self.binary)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(f"#{value - COLOUR:06x}" if value >= COLOUR else str(value) for value in self.values)
+
+    def read(self, path: Path, side: int | None = None) -> np.ndarray:
+        """Each pixel's class."""
+        found = read_mask(path, self.binary)
+        places = np.searchsorted(self.values, found).clip(max=len(self.values) - 1)
+        classes = np.where(np.array(self.values)[places] == found, places, IGNORED).astype(np.uint8)
+        return np.asarray(Image.fromarray(classes).resize((side, side), Image.Resampling.NEAREST)) if side else classes
+
+
+def read_mask(path: Path, binary: bool) -> np.ndarray:
+    """A palette's indices, grey values, or packed colours. `binary` makes all but black one class."""
+    with Image.open(path, formats=("PNG", "TIFF", "BMP", "GIF")) as image:
+        values = np.asarray(image.convert("RGBA") if len(image.getbands()) > 1 else image).astype(np.int32)
+    if values.ndim == 3:
+        values = values[..., :3] * (values[..., 3:] > 127)  # what is transparent is black
+        values = np.where(np.ptp(values, axis=2) > 0, COLOUR + values @ (65536, 256, 1), values[..., 0])
+    if image.mode == "1":
+        values = np.where(values, IGNORED, 0)  # white, as in the same mask of 8 bits
+    borders = (values == IGNORED) & (image.mode == "P")  # as Pascal VOC draws them
+    return np.where(borders, IGNORED, values != 0) if binary else values
+
+
+def _survey(path: Path, binary: bool) -> tuple[tuple[int, ...], list[int]]:
+    return (mask := read_mask(path, binary)).shape, np.unique(mask).tolist()
+
+
+def read_masked(source: str | Path, binary: bool, like: Masked | None = None) -> Masked:
+    """Test masks take their classes from those that they are `like`."""
+    folder = Path(source).expanduser()
+    require(folder.is_dir(), f"{folder} is not a folder. Give one that holds two, such as images and masks.")
+    inner = [found for path in visible_folders(folder) if len(found := scan(path))]
+    marks = [found for found in inner if re.search(MASK_WORDS, found.root.name.lower())]
+    require(len(inner) == 2 and len(marks) == 1, f"{folder} must hold two folders, such as images and masks.")
+    images, masks = inner[::-1] if inner[0] is marks[0] else inner
+    stems = {name: stem(name) for name in masks}
+    bare = {re.sub(f"(?i)[_.-]({MASK_WORDS})$", "", key): name for name, key in stems.items()}
+    by_stem = bare | {key: name for name, key in stems.items()}
+    by_letters = {folded(key): name for key, name in by_stem.items()}
+    paired = {name: by_stem.get(stem(name)) or by_letters.get(folded(stem(name)), "") for name in images}
+    for name, mask in paired.items():
+        require(mask, f"{images.root / name} has no mask in {masks.root}. Name it as the image is named.")
+
+    skipped = list(images.skipped)
+    shapes = dict(read_all(upright_shape, images, skipped, "Reading images"))
+    if not shapes:
+        raise images.none_readable(skipped)
+    images = Files(images.root, images.names[list(shapes)], skipped)
+    masks, values = Files.of(masks.root, [paired[name] for name in images]), set[int]()
+    damaged: list[Skipped] = []
+    survey = partial(_survey, binary=binary)
+    for (row, (shape, held)), size in zip(
+        read_all(survey, masks, damaged, "Reading masks"), shapes.values(), strict=False
+    ):
+        if damaged:
+            break
+        path, new = masks.root / masks.name(row), {*held} - {*like.values, IGNORED} if like else {}
+        require(
+            shape == size,
+            f"The mask {path} is {shape[1]} x {shape[0]}, but its image is {size[1]} x {size[0]}. Resize it.",
+        )
+        require(not new, f"The mask {path} has values that no training mask has: {sorted(new)[:5]}.")
+        values |= {*held}
+        require(len(values) < IGNORED, f"With {path}, the masks have over 254 values. Save them unsmoothed, as PNG.")
+    if damaged:
+        raise UserError(f"Cannot read the mask {masks.root / damaged[0].path} ({damaged[0].reason}). Save it as PNG.")
+    # Beside two or more classes, 255 marks borders and unlabelled pixels. In colour masks, it is white.
+    values -= {IGNORED} if len(values) > 2 and max(values) < COLOUR else set()
+    require(like or len(values) > 1, f"The masks in {masks.root} have only one value, so there is nothing to learn.")
+    return Masked(images, masks, like.values if like else tuple(sorted(values)), binary)

@@ -1,0 +1,1 @@
+"""Streaming images from WebDataset and Parquet shards."""

@@ -1,0 +1,1 @@
+"""Sharing each training step among several processes."""

@@ -1,0 +1,1 @@
+"""Methods that pull an image's views together and push other images away."""

@@ -1,0 +1,84 @@
+"""InstDisc: every image is its own class, whose weights are its row in a memory bank."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.losses.dictionary import info_nce, log_partition, noise_contrastive
+from selftaught.losses.vectors import unit
+from selftaught.method import scaling
+from selftaught.method.base import Job
+from selftaught.method.memory import Bank
+from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.nets.heads import Layer
+from selftaught.settings import within
+
+
+@dataclass(frozen=True)
+class InstDiscSettings(ContrastiveSettings):
+    loss: Literal["nce", "softmax"] = "nce"  # against sampled rows, or against the whole bank
+    negatives: int = 4096  # rows sampled for NCE
+    bank_momentum: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1, 2**20, "negatives")
+        within(self, 0, 1, "bank_momentum")
+
+    def fewest_views(self) -> int:
+        return 1
+
+
+class InstDisc(Projected):
+    name = "instdisc"
+    summary = "InstDisc: one view must find its image's row in a memory bank, by NCE or the full softmax."
+    paper = "https://arxiv.org/abs/1805.01978"
+    epochs = 200
+    settings: InstDiscSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> InstDiscSettings:
+        return InstDiscSettings(
+            augment=replace(scaling.INSTDISC_VIEWS, views=1),
+            optim=scaling.stepped_sgd(0.01 if job.small else 0.03, 5e-4 if job.small else 1e-4),
+            batch_size=scaling.batch_for(job, 256),
+            hidden_width=None,
+            output_width=128,
+            temperature=0.1 if job.small else 0.07,
+            negatives=min(4096, job.images),
+        )
+
+    def layers(self) -> list[Layer]:
+        """Without batch norm all projections start alike, and the network only runs from the bank's mean."""
+        return [Layer(self.settings.output_width, norm="plain", relu=False)]
+
+    def allocate(self, images: int) -> None:
+        self.bank = Bank(images, self.settings.output_width)
+
+    def needs_refresh(self, epoch: int) -> bool:
+        return epoch == 0
+
+    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
+        self.bank.fill(self.model.head(features))
+
+    def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        rows, temperature = self.bank.rows, self.settings.temperature
+        queries, index = z.flatten(0, 1), batch["index"].repeat(len(z))
+        if self.settings.loss == "softmax":
+            return info_nce(queries, rows[index], index, rows, torch.arange(len(rows), device=z.device), temperature)
+        noise, _ = self.bank.sample(self.settings.negatives, batch["seeds"])
+        log_z = log_partition(queries, noise, len(rows), temperature)
+        return noise_contrastive(queries, rows[index], noise, len(rows), log_z, temperature)
+
+    def commit(self, z: Tensor, batch: Batch, progress: Tensor) -> None:
+        self.bank.update(batch["index"], unit(z).mean(0), self.settings.bank_momentum)
+
+    def chance(self) -> float:
+        return (
+            math.log(len(self.bank.rows)) if self.settings.loss == "softmax" else 1 + math.log(self.settings.negatives)
+        )

@@ -1,0 +1,145 @@
+"""MoCo: a query must find its key among the keys of earlier batches, which a slowly moving encoder made."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.losses.dictionary import info_nce
+from selftaught.losses.siamese import across_views
+from selftaught.method import scaling
+from selftaught.method.base import Job
+from selftaught.method.memory import Bank, Queue, follow, frozen_copy
+from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.model import Model
+from selftaught.nets.backbones import with_layer_norm
+from selftaught.nets.heads import Layer
+from selftaught.settings import within
+
+
+@dataclass(frozen=True)
+class MoCoSettings(ContrastiveSettings):
+    negatives: int  # in the queue, or sampled from the bank
+    teacher_momentum: float
+    head: Literal["linear", "nonlinear"] = "linear"
+    # Where keys come from. The last two train end to end on the batch, with one encoder or with two.
+    dictionary: Literal["queue", "bank", "batch", "two-encoders"] = "queue"
+    batch_norm: Literal["shuffled", "local", "global", "layer"] = "shuffled"  # the last swaps it for layer norm
+    norm_groups: int = 4  # in each process; they stand in for the paper's GPUs
+    symmetric: bool = False  # every main view gives keys, not just the first
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1, 2**20, "negatives")
+        within(self, 2, 64, "norm_groups")
+        within(self, 0, 1, "teacher_momentum")
+
+
+class MoCoV1(Projected):
+    name = "moco-v1"
+    summary = "MoCo v1: a momentum encoder, a queue of negatives and shuffled batch norm."
+    paper = "https://arxiv.org/abs/1911.05722"
+    epochs = 200
+    settings: MoCoSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> MoCoSettings:
+        batch = scaling.batch_for(job, 256)
+        return MoCoSettings(
+            augment=scaling.INSTDISC_VIEWS,
+            optim=scaling.stepped_sgd(0.03 * min(1, batch / 128), 5e-4 if job.small else 1e-4),
+            batch_size=batch,
+            hidden_width=None,
+            output_width=128,
+            temperature=0.1 if job.small else 0.07,
+            negatives=scaling.queue_size(job, 65536),
+            teacher_momentum=scaling.teacher_momentum(job, batch, 0.999),
+        )
+
+    def __init__(self, model: Model, settings: MoCoSettings) -> None:
+        super().__init__(model, settings)
+        self.shared_norm = settings.batch_norm in ("global", "layer")
+        if settings.batch_norm == "layer":
+            model.architecture, model.backbone = (
+                replace(model.architecture, layer_norm=True),
+                with_layer_norm(model.backbone),
+            )
+        if settings.dictionary == "queue":
+            self.keys, self.queue = frozen_copy(model), Queue(settings.negatives, settings.output_width)
+        elif settings.dictionary == "two-encoders":
+            self.keys = copy.deepcopy(model)
+
+    def layers(self) -> list[Layer]:
+        hidden = [Layer(self.hidden_width, norm="none")] * (self.settings.head == "nonlinear")
+        return [*hidden, Layer(self.settings.output_width, norm="none", relu=False)]
+
+    def allocate(self, images: int) -> None:
+        if self.settings.dictionary == "bank":
+            self.bank = Bank(images, self.settings.output_width)
+
+    def needs_refresh(self, epoch: int) -> bool:
+        return epoch == 0 and self.settings.dictionary == "bank"
+
+    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
+        self.bank.fill(self.model.head(features))
+
+    def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
+        """Queries, and keys unless the bank holds them."""
+        settings, each = self.settings, self.each(views)
+        queries = torch.stack([self.in_groups(self.model, x) for x in each[0 if settings.symmetric else 1 :]])
+        if settings.dictionary == "bank":
+            return (queries,)
+        net = self.model if settings.dictionary == "batch" else self.keys
+        keyed = each[: settings.augment.views if settings.symmetric else 1]
+        return queries, torch.stack([self.in_groups(net, x, settings.batch_norm == "shuffled") for x in keyed])
+
+    def in_groups(self, net: Model, x: Tensor, shuffled: bool = False) -> Tensor:
+        """Batch norm sees one group at a time. Were a query and its key in the same company, that would pair them."""
+        groups = 1 if self.shared_norm else max(1, min(self.settings.norm_groups, len(x) // 2))
+        places = torch.arange(len(x), device=x.device)
+        order = (places % groups).argsort(stable=True) if shuffled else places
+        return torch.cat([net.logits(x[part]) for part in order.tensor_split(groups)])[order.argsort()]
+
+    def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
+        settings, index, queries = self.settings, batch["index"], outputs[0]
+
+        def look_up(query: Tensor, key: Tensor) -> Tensor:
+            negatives = key, index
+            if settings.dictionary == "queue":
+                negatives = self.queue.keys, self.queue.owners
+            elif settings.dictionary == "bank":
+                negatives = self.bank.sample(settings.negatives, batch["seeds"])
+            return info_nce(query, key, index, *negatives, settings.temperature)
+
+        if settings.symmetric and settings.dictionary != "bank":
+            return across_views(look_up, queries, outputs[1])
+        key = self.bank.rows[index] if settings.dictionary == "bank" else outputs[1][0]
+        return torch.stack([look_up(query, key) for query in queries]).mean()
+
+    def commit(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> None:
+        if self.settings.dictionary == "queue":
+            follow(self.keys, self.model, self.settings.teacher_momentum)
+            self.queue.push(outputs[1].flatten(0, 1), batch["index"].repeat(len(outputs[1])))
+        elif self.settings.dictionary == "bank":
+            self.bank.update(batch["index"], outputs[0][0], momentum=0.5)
+
+    def chance(self) -> float:
+        stored = self.settings.dictionary in ("queue", "bank")
+        return math.log(1 + self.settings.negatives if stored else self.settings.batch_size)
+
+
+class MoCoV2(MoCoV1):
+    name = "moco-v2"
+    summary = "MoCo v2: v1 with a non-linear head, stronger views and a cosine schedule."
+    paper = "https://arxiv.org/abs/2003.04297"
+
+    @classmethod
+    def defaults(cls, job: Job) -> MoCoSettings:
+        v1 = super().defaults(job)
+        optim = replace(v1.optim, schedule="cosine")
+        return replace(v1, augment=scaling.moco_views(job), optim=optim, temperature=0.2, head="nonlinear")

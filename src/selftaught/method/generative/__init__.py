@@ -1,0 +1,1 @@
+"""Methods that learn by reconstructing or generating pixels."""

@@ -1,0 +1,118 @@
+"""MAE: hide most of an image's patches, encode only the rest, and let a light decoder paint what is missing."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.errors import require
+from selftaught.losses.pixels import squared_error, standardise
+from selftaught.method import scaling
+from selftaught.method.base import Job, Method
+from selftaught.method.optim import Optim
+from selftaught.method.pretext.base import PretextSettings
+from selftaught.method.trainable import Group
+from selftaught.model import Model
+from selftaught.nets.backbones import MINI_VIT, is_plain_vit
+from selftaught.nets.transformers import PatchDecoder, encode_visible, fix_positions, from_patches, take, to_patches
+from selftaught.settings import within
+from selftaught.views import Dice, Views
+
+
+@dataclass(frozen=True)
+class MAESettings(PretextSettings):
+    decoder_width: int
+    decoder_depth: int
+    mask_ratio: float = 0.75
+    normalise_patches: bool = True  # predict each patch less its mean, over its deviation
+    fixed_positions: bool = True  # sines and cosines in place of the learned position embeddings
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0.01, 0.99, "mask_ratio")
+        within(self, 1, 64, "decoder_depth")
+        require(self.decoder_width in range(32, 4097, 32), "decoder_width must be a multiple of 32, up to 4096.")
+
+
+class MAE(Method):
+    name = "mae"
+    summary = "Masked autoencoder: a vision transformer sees a quarter of the patches, and a decoder paints the rest."
+    paper = "https://arxiv.org/abs/2111.06377"
+    task = "its error on hidden patches is {error:.3f}, where a flat guess has {trivial_error:.3f}"
+    epochs = 400
+    settings: MAESettings
+
+    @classmethod
+    def default_backbone(cls, side: int) -> str:
+        return MINI_VIT if side <= 64 else "vit_small_patch16_224"
+
+    @classmethod
+    def defaults(cls, job: Job) -> MAESettings:
+        batch = scaling.batch_for(job, 4096)
+        lr = scaling.rate_for(batch, 2.4e-3, 4096) * max(1, 768 / job.width)  # narrower layers take larger steps
+        return MAESettings(
+            augment=Views(views=1, area=(0.2, 1.0)),
+            optim=Optim("adamw", lr, weight_decay=0.05, beta2=0.95, backbone_rate=0.1 if job.needs_low_lr else 1.0),
+            batch_size=batch,
+            decoder_width=min(512, 32 * math.ceil(job.width / 64)),
+            decoder_depth=min(8, math.ceil(job.width / 96)),
+            fixed_positions=job.start == "random",
+        )
+
+    def __init__(self, model: Model, settings: MAESettings) -> None:
+        super().__init__(model, settings)
+        name = model.architecture.name
+        require(is_plain_vit(name), f"mae needs a plain vision transformer, such as {MINI_VIT}. Leave --backbone out.")
+        self.patch = model.backbone.get_parameter("patch_embed.proj.weight").shape[-1]  # not every name says it
+        self.grid, outputs = self.sides[0] // self.patch, model.architecture.channels * self.patch**2
+        require(self.grid > 1, f"mae needs several patches of {self.patch} px. Raise --size.")
+        self.fixed = [fix_positions(model.backbone)] if settings.fixed_positions else []
+        self.decoder = PatchDecoder(model.width, settings.decoder_width, settings.decoder_depth, self.grid, outputs)
+
+    def groups(self) -> list[Group]:
+        return self.all_but(*self.fixed)
+
+    def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
+        """The crop, and the places of its visible and its hidden patches."""
+        (x,), patches = super().views(batch, dice), self.grid**2
+        order = dice.repeat(self.settings.augment.views).uniform(patches).argsort(dim=1, stable=True)
+        shown = min(patches - 1, max(1, round(patches * (1 - self.settings.mask_ratio))))
+        return [x, order[:, :shown], order[:, shown:]]
+
+    def paint(self, x: Tensor, visible: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """The hidden patches as predicted, and as they are."""
+        x = self.model.prepare(x)
+        encoded = encode_visible(self.model.backbone, x, visible)
+        return self.decoder(encoded, visible, hidden), take(to_patches(x, self.patch), hidden)
+
+    def errors(self, predicted: Tensor, truth: Tensor) -> Tensor:
+        return squared_error(predicted, standardise(truth) if self.settings.normalise_patches else truth)
+
+    def encode(self, views: list[Tensor]) -> Tensor:
+        return self.errors(*self.paint(*views)).view(self.settings.augment.views, -1)
+
+    def loss(self, errors: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        return errors.mean()
+
+    def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        predicted, truth = self.paint(*views)
+        return {"error": self.errors(predicted, truth).mean(), "trivial_error": self.errors(0 * truth, truth).mean()}
+
+    def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
+        (x, _, hidden), (predicted, truth) = views, self.paint(*views)
+        if self.settings.normalise_patches:  # each patch gets its true mean and deviation back
+            predicted = predicted * truth.std(2, keepdim=True) + truth.mean(2, keepdim=True)
+
+        def filled(values: Tensor) -> Tensor:
+            patches = to_patches(self.model.prepare(x), self.patch).scatter(
+                1, hidden[:, :, None].expand_as(values), values
+            )
+            return from_patches(patches, self.patch) * self.model.std + self.model.mean
+
+        return {
+            "crop": x,
+            "visible": filled(torch.zeros_like(truth)),
+            "painted, on true means" if self.settings.normalise_patches else "painted": filled(predicted),
+        }

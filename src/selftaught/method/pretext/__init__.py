@@ -1,0 +1,1 @@
+"""Methods that learn by predicting labels which the images themselves supply, such as their rotation."""

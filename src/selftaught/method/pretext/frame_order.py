@@ -1,0 +1,67 @@
+"""Shuffle and Learn: are these three frames in order? Telling needs to know what moves, and how."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.method.base import Job
+from selftaught.method.optim import Optim
+from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
+from selftaught.model import Model
+from selftaught.nets.heads import Head, Layer
+from selftaught.settings import within
+from selftaught.views import Dice, Views
+
+# Of five frames a < b < c < d < e. Only the middle frame differs between the first two, in order, and the rest.
+TUPLES = ("bcd", "dcb", "bad", "dab", "bed", "deb")
+
+
+@dataclass(frozen=True)
+class FrameOrderSettings(PretextSettings):
+    frame_gap: int = 4  # the most frames from one of the five to the next; a video gives 15 a second
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1, 1000, "frame_gap")
+
+
+class FrameOrder(ClassificationPretext):
+    name = "frame-order"
+    summary = "Shuffle and Learn: tell whether three frames of a video are in order."
+    paper = "https://arxiv.org/abs/1603.08561"
+    reads = "clips"
+    choices = 2
+    settings: FrameOrderSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> FrameOrderSettings:
+        return FrameOrderSettings(Views(views=1, area=(0.6, 1.0)), Optim("sgd", 0.03, weight_decay=5e-4), job.batch(32))
+
+    def __init__(self, model: Model, settings: FrameOrderSettings) -> None:
+        super().__init__(model, settings)
+        channels = model.map_shapes(self.sides[0])[-1][0]
+        self.each_frame = Head(16 * channels, [Layer(256)])  # it reads a grid, since motion is about places
+        self.answer = Head(3 * 256, [Layer(256), Layer(2, norm="none", relu=False)])
+
+    def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
+        """(5 * N, C, side, side). Equal dice give the five frames the same crop and the same colours."""
+        frames = [batch | {"images": images} for images in batch["clip"].unbind(1)]
+        return [torch.cat([self.crops(frame, Dice(dice.seeds))[0] for frame in frames])]
+
+    def encode(self, views: list[Tensor]) -> Outputs:
+        """The ordered tuples count twice, so that half of the answers are yes."""
+        grid = F.adaptive_avg_pool2d(self.model.maps(views[0])[-1], 4)
+        frames = dict(zip("abcde", self.each_frame(grid.flatten(1)).chunk(5), strict=True))
+        scores = self.answer(torch.cat([torch.cat([frames[f] for f in three], dim=1) for three in TUPLES[:2] + TUPLES]))
+        in_order = torch.arange(len(scores), device=scores.device) < len(scores) // 2
+        return self.by_image(scores, in_order.long(), each=8)
+
+    def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
+        """The frame, of a, c and e, that the network would put between b and d."""
+        frames, scores = views[0].unflatten(0, (5, -1)), self.encode(views)[0].view(8, -1, 2).softmax(2)[..., 1]
+        chosen = 2 * scores[[4, 0, 6]].argmax(0)
+        between = frames[chosen, torch.arange(len(chosen), device=chosen.device)]
+        return {"before": frames[1], "its choice": between, "after": frames[3], "right one": frames[2]}

@@ -1,0 +1,1 @@
+"""Methods that match an image's views without negative examples."""

@@ -1,0 +1,1 @@
+"""Fine-tuning and distillation, which need labels or a teacher."""

@@ -1,0 +1,82 @@
+"""Distillation: a student learns a frozen teacher's classes, or its features, on unlabelled images.
+
+Both see the same crop. Only the student's is distorted, so it has to see through what the teacher is spared.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.errors import require
+from selftaught.losses.supervised import feature_match, soft_labels
+from selftaught.method.base import Job
+from selftaught.method.optim import USUAL
+from selftaught.method.supervised.finetune import MILD, Finetune, FinetuneSettings
+from selftaught.model import Model
+from selftaught.nets.heads import Head, Layer
+from selftaught.settings import within
+from selftaught.views import Dice, resize, unit_range
+
+
+@dataclass(frozen=True)
+class DistillSettings(FinetuneSettings):
+    temperature: float = 1.0
+    label_weight: float = 0.1  # of true labels against the teacher's, where there are any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 1e-3, math.inf, "temperature")
+        within(self, 0, 1, "label_weight")
+        require(not self.head_layer, "head_layer is for finetune. A student's classifier reads its backbone.")
+
+
+class Distill(Finetune):
+    name = "distill"
+    summary = "Teach a student a teacher's classes or features, on unlabelled images."
+    public_start = True
+    settings: DistillSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> DistillSettings:
+        lr = {"random": 0.04, "trained": 0.01, "adapted": 0.003}[job.start]
+        optim = Finetune.defaults(job).optim if job.needs_low_lr else replace(USUAL["muon"], lr=lr)
+        # The teacher knows whole images. Its answers on small crops cost the student several points.
+        return DistillSettings(replace(MILD, area=(0.8, 1.0)), optim, job.batch(64), label_smoothing=0.0)
+
+    def __init__(self, model: Model, settings: DistillSettings, teacher: Model) -> None:
+        super().__init__(model, settings)
+        self.teacher = teacher.requires_grad_(False)
+        if not teacher.classes:
+            model.head = Head(model.width, [Layer(teacher.width, norm="none", relu=False)])
+        elif model.classes != teacher.classes:
+            model.set_classes(teacher.classes)
+
+    def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
+        augment, sides = self.settings.augment, (self.model.preprocessing.size, self.teacher.preprocessing.size)
+        dice, aspect = dice.repeat(augment.views), batch["aspect"].repeat(augment.views)
+        crop = augment.move(unit_range(batch["images"]), aspect, dice, augment.area, max(sides))
+        return [augment.distort(resize(crop, sides[0]), dice), resize(crop, sides[1])]
+
+    def encode(self, views: list[Tensor]) -> Tensor:
+        """(2 * views, batch, classes or the teacher's width): the student's, then the teacher's."""
+        with torch.no_grad():
+            target = self.teacher.logits(views[1]) if self.teacher.classes else self.teacher(views[1])
+        return torch.cat([self.model.logits(views[0]), target]).unflatten(0, (2 * self.settings.augment.views, -1))
+
+    def loss(self, outputs: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        student, teacher = outputs.chunk(2)
+        if not self.teacher.classes:
+            return feature_match(student.flatten(0, 1), teacher.flatten(0, 1).detach())
+        soft = soft_labels(student.flatten(0, 1), teacher.flatten(0, 1).detach(), self.settings.temperature)
+        if "labels" not in batch:
+            return soft
+        return torch.lerp(soft, super().loss(student, batch, progress), self.settings.label_weight)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.teacher.eval()
+        return self

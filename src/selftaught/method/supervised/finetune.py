@@ -1,0 +1,85 @@
+"""Fine-tuning: cross-entropy on labelled images, with earlier layers moving less than later ones."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor, nn
+
+from selftaught.data.batches import Batch
+from selftaught.losses.supervised import cross_entropy
+from selftaught.method.base import Job, Method, Settings
+from selftaught.method.optim import USUAL, Optim
+from selftaught.method.trainable import Group
+from selftaught.nets.norms import BatchNorm
+from selftaught.settings import within
+from selftaught.views import Views
+
+MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
+STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, grey=0.1)
+
+
+@dataclass(frozen=True)
+class FinetuneSettings(Settings):
+    head_layer: int = 0  # layers of the projection head to keep under the classifier
+    layer_decay: float = 1.0  # each block's rate, as a share of the next one's
+    freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
+    label_smoothing: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0, math.inf, "head_layer")
+        within(self, 0, 1, "layer_decay", "label_smoothing")
+
+
+class Finetune(Method):
+    name = "finetune"
+    summary = "Train the whole network on labels, starting from a linear probe."
+    paper = "https://arxiv.org/abs/2006.10029"
+    epochs = 30
+    settings: FinetuneSettings
+
+    @classmethod
+    def defaults(cls, job: Job) -> FinetuneSettings:
+        batch = job.batch(32 if job.images < 2000 else 128)
+        if job.start == "trained" or job.needs_low_lr:
+            optim = Optim("adamw", lr=1e-4, weight_decay=0.01, warmup=0.1)
+            return FinetuneSettings(MILD, optim, batch, layer_decay=0.85, freeze_norm=job.start == "trained")
+        if job.start == "adapted":
+            return FinetuneSettings(STRONG, replace(USUAL["muon"], lr=0.003), batch, layer_decay=0.85)
+        return FinetuneSettings(STRONG, USUAL["muon"], batch)
+
+    def encode(self, views: list[Tensor]) -> Tensor:
+        return self.model.logits(views[0]).unflatten(0, (self.settings.augment.views, -1))
+
+    def loss(self, logits: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+        return cross_entropy(logits.flatten(0, 1), batch["labels"].repeat(len(logits)), self.settings.label_smoothing)
+
+    def groups(self) -> list[Group]:
+        rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
+        layers = [
+            Group(block, rate * decay**depth) for depth, block in enumerate(reversed(blocks(self.model.backbone)))
+        ]
+        return [*layers, *super().groups()[1:]]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.model.modules():
+            if self.settings.freeze_norm and isinstance(module, BatchNorm):
+                module.eval()
+        return self
+
+    def needs_calibration(self) -> bool:
+        return not self.settings.freeze_norm
+
+
+def blocks(net: nn.Module) -> list[list[nn.Parameter]]:
+    """Trainable parameters from input to output, split wherever the numbered block (`layer2.1`, `blocks.7`) changes."""
+
+    def block(item: tuple[str, nn.Parameter]) -> str:
+        return match[0] if (match := re.match(r"(.*?\.)??\d+\.(blocks\.\d+\.)?", item[0])) else ""
+
+    trainable = (item for item in net.named_parameters() if item[1].requires_grad)
+    return [[parameter for _, parameter in items] for _, items in itertools.groupby(trainable, block)]

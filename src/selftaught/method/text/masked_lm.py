@@ -1,0 +1,97 @@
+"""BERT's masked tokens: hide 15% of a sentence, and predict what was there."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from selftaught.data.batches import Batch
+from selftaught.data.sentences import Text
+from selftaught.errors import require
+from selftaught.losses.vectors import widen
+from selftaught.method.optim import Optim
+from selftaught.method.text.base import TextMethod, TextSettings
+from selftaught.model import TextModel
+from selftaught.nets.transformers import take
+from selftaught.settings import within
+from selftaught.views import Dice
+
+
+@dataclass(frozen=True)
+class MaskedLMSettings(TextSettings):
+    mask_ratio: float = 0.15
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        within(self, 0.01, 0.99, "mask_ratio")
+
+
+class MaskedLM(TextMethod):
+    name = "masked-lm"
+    summary = "BERT's masked tokens, on a text file: adapt a Hugging Face encoder to your words."
+    paper = "https://arxiv.org/abs/1810.04805"
+    task = "its loss on masked tokens is {loss:.3f}, and was {loss_before:.3f}"
+    epochs = 3
+    predicts_tokens = True
+    settings: MaskedLMSettings
+    special: Tensor
+
+    @classmethod
+    def defaults(cls, batch_size: int | None, rows: int) -> MaskedLMSettings:
+        optim = Optim("adamw", lr=5e-5, weight_decay=0.01, warmup=0.1, schedule="linear", clip=1.0)
+        return MaskedLMSettings(optim, min(rows, batch_size or 32), tokens=128)
+
+    @classmethod
+    def rows_of(cls, text: Text) -> Text:
+        return Text([(sentence,) for sentence in text.sentences])
+
+    def __init__(self, model: TextModel, settings: MaskedLMSettings) -> None:
+        super().__init__(model, settings)
+        require(model.tokeniser.mask_token_id is not None, f"{model.name} has no mask token. Choose a BERT-like model.")
+        self.register_buffer("special", torch.tensor([-1, *model.tokeniser.all_special_ids]), persistent=False)
+
+    def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
+        """The tokens as shown; the chosen places; and what was there, or -1 where a short sentence has fewer."""
+        tokens, ratio = batch["tokens"][:, 0], self.settings.mask_ratio
+        length, words = tokens.shape[1], ~torch.isin(tokens, self.special)
+        places = (dice.uniform(length) + ~words).argsort(dim=1, stable=True)[:, : int(ratio * length) + 1]
+        count = (ratio * words.sum(1) + 0.5).floor().clamp(min=1)
+        chosen = (torch.arange(places.shape[1], device=tokens.device) < count[:, None]) & words.gather(1, places)
+        # Of those, 80% become the mask, 10% a random token, and 10% stay.
+        truth, fate = tokens.gather(1, places), dice.uniform(places.shape[1])
+        shown = torch.where(fate < 0.9, dice.bits(places.shape[1]) % len(self.model.tokeniser), truth)
+        shown = torch.where(chosen, shown.masked_fill(fate < 0.8, self.model.tokeniser.mask_token_id), truth)
+        return [tokens.scatter(1, places, shown), places, truth.masked_fill(~chosen, -1)]
+
+    def predict(self, tokens: Tensor, places: Tensor) -> Tensor:
+        """Scores at `places` alone: over the whole vocabulary, the head would cost half as much as the encoder."""
+
+        def narrow(module: Any, inputs: Any, output: Any) -> None:
+            output.last_hidden_state = take(output.last_hidden_state, places)
+
+        with self.model.net.base_model.register_forward_hook(narrow):
+            return self.model.net(**self.model.inputs(tokens)).logits
+
+    def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each sentence's summed loss, and its number of chosen tokens."""
+        tokens, places, truth = views
+        logits = widen(self.predict(tokens, places)).flatten(0, 1)
+        losses = F.cross_entropy(logits, truth.flatten(), ignore_index=-1, reduction="none")
+        return losses.view(1, *truth.shape).sum(2), (truth >= 0).sum(1)[None]
+
+    def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
+        return outputs[0].sum() / outputs[1].sum().clamp(min=1)
+
+    def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        return {"loss": self.loss(self.encode(views), batch, torch.ones(()))}
+
+    def examples(self, views: list[Tensor]) -> list[tuple[str, str]]:
+        (tokens, places, truth), decode = views, self.model.tokeniser.decode
+        guesses = torch.where(truth >= 0, self.predict(tokens, places).argmax(2), tokens.gather(1, places))
+        pairs = zip(tokens, tokens.scatter(1, places, guesses), strict=True)
+        return [
+            (decode(shown[shown >= 0][1:-1]), decode(guess[guess >= 0], skip_special_tokens=True))
+            for shown, guess in pairs
+        ]

@@ -1,0 +1,1 @@
+"""The HTML pages that report on runs and studies."""

@@ -1,0 +1,32 @@
+"""The report: one HTML page without scripts or outside files, from the plain data of one or more runs."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from selftaught.atomic import replacing
+from selftaught.reporting import charts
+
+FORMAT = 1  # of report.json
+FIRST_LINE = "<!doctype html><!-- selftaught report -->"
+
+
+def write_page(path: Path, runs: list[dict[str, Any]]) -> None:
+    render(path, "report.html.jinja", runs=runs, training=charts.of_training(runs), labels=charts.of_labels(runs))
+
+
+def render(path: Path, template: str, **content: Any) -> None:
+    page = _templates().get_template(template).render(**content)
+    with replacing(path) as partial:
+        partial.write_text(FIRST_LINE + page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("selftaught.reporting"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
+    return templates
