@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 from selftaught.errors import UserError
 
 if TYPE_CHECKING:
+    from selftaught.commands.cache import cache
+    from selftaught.commands.demo import demo
+    from selftaught.commands.distill import distill
+    from selftaught.commands.embed import embed
+    from selftaught.commands.evaluate import evaluate
+    from selftaught.commands.export import export
+    from selftaught.commands.finetune import finetune
+    from selftaught.commands.fit import fit
+    from selftaught.commands.inspect import inspect
+    from selftaught.commands.methods import methods
+    from selftaught.commands.predict import predict
+    from selftaught.commands.pretrain import pretrain
+    from selftaught.commands.report import report
+    from selftaught.commands.search import search
+    from selftaught.commands.studies import studies
+    from selftaught.commands.study import study
+    from selftaught.commands.suggest import suggest
     from selftaught.model import Model, load
-    from selftaught.workflows.cache import cache
-    from selftaught.workflows.demo import demo
-    from selftaught.workflows.distill import distill
-    from selftaught.workflows.embed import embed
-    from selftaught.workflows.evaluate import evaluate
-    from selftaught.workflows.export import export
-    from selftaught.workflows.finetune import finetune
-    from selftaught.workflows.fit import fit
-    from selftaught.workflows.inspect import inspect
-    from selftaught.workflows.methods import methods
-    from selftaught.workflows.predict import predict
-    from selftaught.workflows.pretrain import pretrain
-    from selftaught.workflows.report import report
-    from selftaught.workflows.search import search
-    from selftaught.workflows.studies import studies
-    from selftaught.workflows.study import study
-    from selftaught.workflows.suggest import suggest
 
 __all__ = [
     "Model",
@@ -55,7 +55,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'selftaught' has no attribute {name!r}")
-    home = "model" if name in ("Model", "load") else f"workflows.{name}"
+    home = "model" if name in ("Model", "load") else f"commands.{name}"
     return getattr(import_module(f"selftaught.{home}"), name)
 
 

@@ -14,10 +14,12 @@ from selftaught.errors import UserError, require, unknown
 
 T = TypeVar("T")
 MAX_CONFIG_BYTES = 1_000_000
+MEANT = {"learning_rate": "lr", "wd": "weight_decay"}  # too unlike for a search by spelling
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def flatten(settings: Any) -> dict[str, Any]:
+    """Return the leaves of nested settings by name."""
     leaves: dict[str, Any] = {}
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
@@ -26,11 +28,11 @@ def flatten(settings: Any) -> dict[str, Any]:
 
 
 def override(settings: T, values: Mapping[str, Any]) -> T:
-    """A copy of `settings` with `values`, which may be text, in place of its leaves."""
+    """Return a copy of `settings` with `values`, which may be text, in place of its leaves."""
     known = flatten(settings)
     for key in values:
         if key not in known:
-            raise unknown("setting", key, known)
+            raise unknown("setting", key, known, like=MEANT.get(key))
     return _replace(settings, values)
 
 
@@ -60,7 +62,7 @@ def within(settings: Any, low: float, high: float, *names: str) -> None:
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:
-    """`value` as the annotated type `kind`."""
+    """Convert a setting's value, which may be text, to the annotated type `kind`."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     text = str(value).strip().lower()
     if origin in (types.UnionType, typing.Union):  # only `X | None` occurs

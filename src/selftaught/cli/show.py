@@ -12,36 +12,38 @@ from rich.table import Table
 from selftaught.console import counted
 
 if TYPE_CHECKING:
-    from selftaught.workflows.cache import Cache
-    from selftaught.workflows.distill import Distilled
-    from selftaught.workflows.embed import Embedded
-    from selftaught.workflows.evaluate import Evaluation
-    from selftaught.workflows.export import Exported
-    from selftaught.workflows.finetuned import Finetuned
-    from selftaught.workflows.fit import Fitted
-    from selftaught.workflows.inspect import Inspection
-    from selftaught.workflows.methods import Methods
-    from selftaught.workflows.predict import Predicted
-    from selftaught.workflows.pretrained import Pretrained
-    from selftaught.workflows.report import Reported
-    from selftaught.workflows.search import Found
-    from selftaught.workflows.studies import Studies
-    from selftaught.workflows.study import Studied
-    from selftaught.workflows.suggest import Suggested
+    from selftaught.commands.cache import Cache
+    from selftaught.commands.distill import Distilled
+    from selftaught.commands.embed import Embedded
+    from selftaught.commands.evaluate import Evaluation
+    from selftaught.commands.export import Exported
+    from selftaught.commands.finetune import Finetuned
+    from selftaught.commands.fit import Fitted
+    from selftaught.commands.inspect import Inspection
+    from selftaught.commands.methods import Methods
+    from selftaught.commands.predict import Predicted
+    from selftaught.commands.pretrain import Pretrained
+    from selftaught.commands.report import Reported
+    from selftaught.commands.search import Found
+    from selftaught.commands.studies import Studies
+    from selftaught.commands.study import Studied
+    from selftaught.commands.suggest import Suggested
 
 console = Console(markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
-    """File names need not be valid UTF-8."""
+    """Escape what cannot be printed: file names need not be valid UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def line(text: str) -> None:
+    """Print a line of text."""
     console.print(printable(text), soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table, with its first column on the left and the rest on the right."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
         grid.add_column(printable(title), justify="right" if number else "left", overflow="fold")
@@ -51,16 +53,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def percent(value: float | None) -> str:
+    """Format a fraction, or leave a blank if there is none."""
     return "" if value is None else f"{value:.1%}"
 
 
 def ending(result: "Pretrained | Finetuned | Distilled | Fitted") -> None:
+    """Print a training run's warnings, and where its model is."""
     for warning in result.warnings:
         line(f"Warning: {warning}")
     line(f"The model is in {result.out}. Its report is {Path(result.out, 'report.html')}.")
 
 
 def pretrain(result: "Pretrained") -> None:
+    """Print the speed, and the monitors' figures before and after."""
     steps = counted(result.steps, "step")
     line(f"Trained on {result.images:,} examples for {steps}: {result.images_per_second:,.0f} a second.")
     names = {"spread": "feature spread", "rank": "effective rank", "knn": "kNN on a sample"}
@@ -72,6 +77,7 @@ def pretrain(result: "Pretrained") -> None:
 
 
 def evaluate(result: Any) -> None:
+    """Print a column of scores for each model."""
     models = [result, *result.against]
     if hasattr(result, "spearman"):
         table(("", *(model.model for model in models)), [("Spearman", *(f"{model.spearman:.3f}" for model in models))])
@@ -118,14 +124,17 @@ def _layers(models: "list[Evaluation]") -> None:
 
 
 def embed(result: "Embedded") -> None:
+    """Print where the vectors are."""
     line(f"Wrote {counted(result.images, 'vector')} of {result.width} numbers to {result.out}.")
 
 
 def export(result: "Exported") -> None:
+    """Print the files that were written."""
     line(f"Wrote for {result.format}: {', '.join(result.files)}")
 
 
 def methods(result: "Methods") -> None:
+    """Print each method with its settings."""
     for method in result.methods:
         line(f"{method.name}: {method.summary} {method.paper or ''}")
         settings = (
@@ -136,11 +145,14 @@ def methods(result: "Methods") -> None:
 
 
 def cache(result: "Cache") -> None:
+    """Print the cache's place and size."""
     freed = f" Freed {result.freed / 1e9:.2f} GB." * bool(result.freed)
     line(f"{result.folder} holds {result.bytes / 1e9:.2f} GB, and at most {result.cap / 1e9:g}.{freed}")
 
 
 def inspect(result: "Inspection") -> None:
+    """Print the counts, and the first ten of each kind of trouble."""
+
     def some(title: str, items: Sequence[str]) -> None:
         line(f"{title}: {len(items):,}" + "".join(f"\n  {item}" for item in items[:10]) + "\n  ..." * (len(items) > 10))
 
@@ -157,11 +169,13 @@ def inspect(result: "Inspection") -> None:
 
 
 def studies(result: "Studies") -> None:
+    """Print each study's question."""
     for study in result.studies:
         line(f"{study.name}: {study.question}")
 
 
 def study(result: "Studied") -> None:
+    """Print each cell's scores, and each finding."""
     rows = [
         (
             f"{'*' if row.options == result.best else ' '} {', '.join(row.options.values())}",
@@ -177,6 +191,7 @@ def study(result: "Studied") -> None:
 
 
 def fit(result: "Fitted") -> None:
+    """Print the candidates and the verdict."""
     rows = [
         (
             f"{'*' if row.name == result.chosen else ' '} {row.name}",
@@ -197,18 +212,17 @@ demo = fit
 
 
 def finetune(result: "Finetuned") -> None:
+    """Print each class's score and the verdict."""
     line(f"Trained on {result.labels:,} labels of {len(result.classes)} classes for {counted(result.steps, 'step')}.")
-    if result.iou:
-        table(("class", "IoU"), [(name, percent(value)) for name, value in result.iou.items()])
-    if result.iou or result.ap is not None:
-        line(result.verdict())
-    if result.recall:
-        table(("class", "recall"), [(name, percent(value)) for name, value in result.recall.items()])
-        line(f"Test accuracy {percent(result.accuracy)}; balanced {percent(result.balanced_accuracy)}.")
+    for metric, values in (("IoU", result.iou), ("recall", result.recall)):
+        if values:
+            table(("class", metric), [(name, percent(value)) for name, value in values.items()])
+    line(result.verdict)
     ending(result)
 
 
 def distill(result: "Distilled") -> None:
+    """Print the student beside its teacher."""
     rows = [("parameters", f"{result.parameters:,}", f"{result.teacher_parameters:,}")]
     if result.accuracy is not None:
         rows.append(("test accuracy", percent(result.accuracy), percent(result.teacher_accuracy)))
@@ -217,18 +231,21 @@ def distill(result: "Distilled") -> None:
 
 
 def predict(result: "Predicted") -> None:
+    """Print how many images got each label."""
     if result.counts:
         table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
     line(f"Wrote {counted(result.images, 'prediction')} to {result.out}.")
 
 
 def suggest(result: "Suggested") -> None:
+    """Print where the sheet is."""
     line(
         f"Chose {len(result.paths):,} of {result.images:,} images. Label them in {result.out}, then use it as --train."
     )
 
 
 def search(result: "Found") -> None:
+    """Print the matches or the sets; only the first five if a file has them all."""
     most = 5 if result.out else None
     for query, matches in islice(groupby(result.matches, lambda match: match.query), most):
         table((f"like {query}", "similarity"), [(match.path, f"{match.similarity:.3f}") for match in matches])
@@ -241,4 +258,5 @@ def search(result: "Found") -> None:
 
 
 def report(result: "Reported") -> None:
+    """Print where the page is."""
     line(f"Wrote {result.out}.")

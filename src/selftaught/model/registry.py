@@ -1,6 +1,7 @@
-"""Models that have not met the user's images yet: public weights, or random ones."""
+"""Models by name: a run folder, `public:NAME` for public weights, or `random:NAME` for untrained ones."""
 
 import copy
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,21 +14,23 @@ from selftaught.devices import pick_device, seeded
 from selftaught.errors import require
 from selftaught.model.folder import load_images_model
 from selftaught.model.network import Model, Preprocessing
+from selftaught.model.size import working_size
 from selftaught.nets import backbones
 from selftaught.nets.own import is_own, own_backbone
 
 ModelName = str | Path | Model
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its deviation
 
 
 def backbone_name(backbone: str | nn.Module) -> str:
+    """Return the name that a saved model records for this backbone."""
     return backbones.OWN if is_own(backbone) else str(backbone)
 
 
 def new_model(
     backbone: str | nn.Module, public: bool, size: int, pixels: Pixels, statistics: Statistics | None, seed: int
 ) -> Model:
-    """Public weights keep their own channel statistics on 8-bit RGB, which is what they were trained on."""
+    """Build a model. Public weights keep their own channel statistics on 8-bit RGB, which they were trained on."""
     name = backbone_name(backbone)
     config = backbones.public_config(name)
     if public and config and pixels.channels == 3 and not (pixels.high and statistics):
@@ -40,23 +43,14 @@ def new_model(
     return Model(architecture, Preprocessing(size, pixels, mean, std), net)
 
 
-def working_size(name: str, side: int, public: bool, largest: int = 224) -> int:
-    """The size to train at, for images of about `side` pixels."""
-    config = backbones.public_config(name)
-    patch = backbones.patch_size(name)
-    if config.get("fixed_input_size") and not backbones.reads_any_size(name):
-        return config["input_size"][-1]
-    # Public weights expect large pictures, and gain more from enlarged small ones than the extra work costs.
-    size = min(largest, max(64, 2 * side) if public else max(16, 4 * patch, side))
-    return patch * max(1, round(size / patch))
-
-
-def check_size(size: int | None) -> None:
-    require(size is None or 8 <= size <= 2048, f"--size must be from 8 to 2048 pixels, but is {size}.")
-
-
 def is_saved(model: ModelName) -> bool:
+    """Tell whether this names a run folder or a model in memory, as opposed to a stock backbone."""
     return isinstance(model, Model) or not str(model).startswith(("public:", "random:"))
+
+
+def is_random(model: ModelName) -> bool:
+    """Tell whether this names an untrained backbone."""
+    return isinstance(model, str) and model.startswith("random:")
 
 
 def open_model(
@@ -67,31 +61,34 @@ def open_model(
     device: str | None = None,
     seed: int = 0,
 ) -> Model:
-    """A run folder, `public:NAME` or `random:NAME`. The last two take their bands and range of values from `files`."""
-    check_size(size)
+    """Open a model by name, or copy one. A stock backbone takes its bands and range of values from `files`."""
     if is_saved(model):
-        net = (
-            copy.deepcopy(model)
-            if isinstance(model, Model)
-            else load_images_model(model, backbone=backbone, device=device)
-        )
+        in_memory = isinstance(model, Model)
+        net = copy.deepcopy(model) if in_memory else load_images_model(str(model), backbone=backbone, device=device)
+        assert isinstance(net, Model)
         net.set_size(size or net.preprocessing.size)
         return net.place(pick_device(device)) if device else net
-    kind, _, name = str(model).partition(":")
-    public, config = kind == "public", backbones.public_config(backbone_name(name))
-    require(config or not public, f"{name} has no public weights. Use random:{name}, or a timm model.")
-    if size is None and not public:
-        size = working_size(backbone_name(name), typical_side(files) if files else 224, False)
-    return stock_model(name, public, survey(files) if files else Pixels(3), size, seed).place(pick_device(device))
+    name = str(model).partition(":")[2]
+    public = not is_random(model)
+    has_weights = backbones.public_config(backbone_name(name))
+    require(has_weights or not public, f"{name} has no public weights. Use random:{name}, or a timm model.")
+    where = pick_device(device)
+    if size is None:
+        side = typical_side(files) if files and not public else 224
+        size = working_size(backbone_name(name), side, public, "embed", where)
+    return stock_model(name, public, survey(files) if files else Pixels(3), size, seed).place(where)
 
 
-def stock_model(name: str, public: bool, pixels: Pixels, size: int | None = None, seed: int = 0) -> Model:
-    """A backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
+def stock_model(name: str, public: bool, pixels: Pixels, size: int, seed: int = 0) -> Model:
+    """Build a backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
     if pixels.channels == 1 and not pixels.bands:
         pixels = replace(pixels, channels=3, low=pixels.low and pixels.low * 3, high=pixels.high and pixels.high * 3)
-    return new_model(name, public, size or native_size(name), pixels, None, seed).eval()
+    return new_model(name, public, size, pixels, None, seed).eval()
 
 
-def native_size(name: str) -> int:
-    """The size that public weights were trained at; for DINOv2, the 224 of all but its last steps."""
-    return 224 if "dinov2" in name else backbones.public_config(name)["input_size"][-1]
+def weights_digest(model: nn.Module) -> str:
+    """Return a digest that changes with any weight or buffer."""
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()

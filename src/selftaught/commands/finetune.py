@@ -1,0 +1,86 @@
+"""Make a classifier, a segmenter or a detector from labels."""
+
+import copy
+from dataclasses import dataclass
+
+from selftaught.commands import command
+from selftaught.commands.options import FinetuneOptions
+from selftaught.console import say
+from selftaught.data.files import Skipped
+from selftaught.engine.distributed.worker import distributed
+from selftaught.model.registry import is_random, open_model, weights_digest
+from selftaught.reporting import sections
+from selftaught.runs.folder import open_run
+from selftaught.runs.request import Request
+from selftaught.tasks import task_named
+from selftaught.tasks.splits import unseen
+from selftaught.training import recipes
+from selftaught.training.setup import origin_of
+
+
+@dataclass(frozen=True)
+class Finetuned:
+    """The result of `finetune`. The metrics are the task's, on the test images if there are any."""
+
+    out: str
+    classes: list[str]
+    labels: int
+    skipped: list[Skipped]
+    steps: int
+    images_per_second: float
+    warnings: list[str]
+    verdict: str = ""
+    accuracy: float | None = None  # this and the next two: of a classifier
+    balanced_accuracy: float | None = None
+    recall: dict[str, float] | None = None
+    miou: float | None = None  # this and the next: of a segmenter
+    iou: dict[str, float] | None = None
+    ap: float | None = None  # this and the next: of a detector, as COCO defines them
+    ap50: float | None = None
+
+
+@command(FinetuneOptions)
+@distributed
+def finetune(options: FinetuneOptions) -> Finetuned:
+    """Train all of `model` on `train`, and save the result in `out`. `test` is scored once, at the end.
+
+    With `task` "segment", labels are a folder of images and masks; with "detect", a COCO JSON file.
+    """
+    request = Request.read(options)
+    task = task_named(options.task)
+    request.check(task.method)
+    train_labels, test_labels = task.read(options.train, request)
+    size, backbone = request.options.size, request.options.backbone
+    model = open_model(options.model, train_labels.files, size, backbone, options.device, request.seed)
+    model.domain = request.options.domain or model.domain
+    origin = origin_of(model, is_random(options.model))
+
+    with open_run(options.out, options, request.identity() | {"task": task.name}) as run:
+        train, test = task.load(model, train_labels, test_labels and unseen(test_labels, model), request, run)
+        run.expect_content("starting weights", weights_digest(model))
+        run.expect_content("labels or images", train.digest())
+        if earlier := run.earlier_result(Finetuned, test):
+            return earlier
+        say(train.summary())
+
+        stage = recipes.finetuning(model, origin, train, request, task, run)
+        before = copy.deepcopy(stage.model)
+        stage.announce(origin)
+        run.begin()
+        outcome = stage.run(run.folder, request.budget)
+
+        assessment = task.assess(stage.method, before, train, test, run.folder)
+        result = Finetuned(
+            out=str(run.folder),
+            classes=list(train.labels.classes),
+            labels=len(train),
+            skipped=train.skipped + assessment.skipped,
+            steps=outcome.steps,
+            images_per_second=outcome.images_per_second,
+            warnings=outcome.warnings,
+            verdict=assessment.verdict,
+            **assessment.metrics,
+        )
+        skipped = sections.of_skipped(result.skipped)
+        run.write_report(result.verdict, stage.section(outcome, before), assessment.section, skipped)
+        return run.finish(result)

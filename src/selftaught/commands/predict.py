@@ -1,0 +1,42 @@
+"""Apply a trained model to images, and write its answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from selftaught.commands import command
+from selftaught.commands.options import PredictOptions
+from selftaught.data.files import Skipped, find_images, report_skipped
+from selftaught.errors import UserError
+from selftaught.tasks import task_of
+
+ONLY_FOR = {"tile": "classifiers", "masks": "a model of inpainting"}
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """The result of `predict`."""
+
+    out: str
+    images: int
+    counts: dict[str, int]  # images with each label
+    skipped: list[Skipped]
+
+
+@command(PredictOptions)
+def predict(options: PredictOptions) -> Predicted:
+    """Write a CSV of path, label and confidence. For results in memory, use `load(model).predict(images)`.
+
+    A run of colorization, inpainting or super-resolution writes a picture for each image into the folder `out`, and a
+    segmenter a mask. A detector writes a CSV with a row for each box.
+    """
+    task = task_of(options.model)
+    given = {name: value for name in ONLY_FOR if (value := getattr(options, name))}
+    for name in given.keys() - task.predict_options:
+        raise UserError(f"--{name} is for {ONLY_FOR[name]}.")
+    files = find_images(options.images)
+    out = Path(options.out).expanduser()
+    written = task.predict(task.open(options.model, files, options.backbone, options.device), files, out, **given)
+    if not written.images:
+        raise files.none_readable(written.skipped)
+    report_skipped(written.skipped)
+    return Predicted(str(out), written.images, dict(written.counts.most_common()), written.skipped)

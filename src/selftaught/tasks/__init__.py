@@ -1,0 +1,38 @@
+"""The kinds of target: classes, masks, boxes and pictures.
+
+A task owns all that depends on the kind: how its labels are read and drawn, its head and loss, its metrics, and what
+`predict` writes. To add one, write its file and list it in `TASKS`.
+"""
+
+from pathlib import Path
+
+from selftaught.errors import unknown
+from selftaught.model.folder import FORMAT, read_record
+from selftaught.model.registry import ModelName
+from selftaught.model.task_nets import RECORD
+from selftaught.tasks.base import SupervisedTask, Task
+from selftaught.tasks.classify import Classify
+from selftaught.tasks.detect import DetectBoxes
+from selftaught.tasks.restore import Restore
+from selftaught.tasks.segment import SegmentMasks
+
+CLASSIFY = Classify()
+TASKS: tuple[Task, ...] = (CLASSIFY, SegmentMasks(), DetectBoxes(), Restore())
+
+
+def task_named(name: str | None) -> SupervisedTask:
+    """Return the task that `--task` names."""
+    named = {task.name: task for task in TASKS if isinstance(task, SupervisedTask)}
+    if (name := name or CLASSIFY.name) not in named:
+        raise unknown("task", name, named)
+    return named[name]
+
+
+def task_of(model: ModelName) -> Task:
+    """Return the task that a model was trained for. One without a network for another task is a classifier."""
+    if not (isinstance(model, str | Path) and (path := Path(model).expanduser() / RECORD).is_file()):
+        return CLASSIFY
+    by_kind = {net.kind: task for task in TASKS for net in task.nets}
+    if (kind := str(read_record(path, FORMAT).get("task"))) not in by_kind:
+        raise unknown(f"task in {path}, which may be damaged:", kind, by_kind)
+    return by_kind[kind]

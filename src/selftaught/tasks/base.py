@@ -1,0 +1,79 @@
+"""What the commands need of a task."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic
+
+from selftaught.data.files import Files, Skipped
+from selftaught.devices import pick_device
+from selftaught.method import Finetune
+from selftaught.model import Model
+from selftaught.model.folder import saved_record
+from selftaught.model.registry import ModelName
+from selftaught.model.task_nets import TaskNet, load_task_net
+from selftaught.reporting.sections import Section
+from selftaught.runs.folder import Run
+from selftaught.runs.options import Network, SupervisedOptions
+from selftaught.runs.request import Request
+from selftaught.tasks.splits import AnyLabels, Split
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a task wrote for `predict`."""
+
+    images: int
+    counts: Counter[str]  # images with each label
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How well a fine-tuned model does on the test images, and what the report shows of that."""
+
+    verdict: str
+    metrics: dict[str, Any] = field(default_factory=dict)  # fields of the command's result
+    section: Section = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+class Task(ABC):
+    """A kind of target that a saved model predicts."""
+
+    nets: ClassVar[tuple[type[TaskNet], ...]] = ()  # the networks that `task.json` may name for it
+    predict_options: ClassVar[tuple[str, ...]] = ()  # those of `predict` that only this task takes
+
+    def open(self, model: ModelName, files: Files, backbone: Network, device: str | None) -> Any:
+        """Load the network that `predict` takes."""
+        folder = Path(str(model)).expanduser()
+        saved_record(folder)  # refuses a run that is not finished
+        return load_task_net(folder, self.nets, backbone, pick_device(device))
+
+    @abstractmethod
+    def predict(self, net: Any, files: Files, out: Path, **options: Any) -> Written:
+        """Write the network's answers for these files to `out`."""
+
+
+class SupervisedTask(Task, Generic[AnyLabels]):
+    """A task that is learned from the user's labels."""
+
+    name: ClassVar[str]  # as `--task` takes it
+    method: ClassVar[type[Finetune]]  # its views and its loss
+
+    @abstractmethod
+    def read(self, train: str | Path, request: Request[SupervisedOptions]) -> tuple[AnyLabels, AnyLabels | None]:
+        """Read the training labels, and the test labels if there are any."""
+
+    @abstractmethod
+    def load(self, model: Model, train: AnyLabels, test: AnyLabels | None, request: Any, run: Run) -> tuple[Split, Any]:
+        """Decode the training images for `model`, less copies of test images. The test set is returned beside them."""
+
+    @abstractmethod
+    def with_head(self, model: Model, settings: Any, train: Any) -> Finetune:
+        """Give `model` the task's head, and return the method that trains the two."""
+
+    @abstractmethod
+    def assess(self, method: Any, before: Model, train: Any, test: Any, folder: Path) -> Assessment:
+        """Score what the method has trained from the model `before`, and saved in `folder`."""

@@ -1,0 +1,132 @@
+"""Images with one class each, and a classifier's predictions for them."""
+
+import copy
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.data.batches import Images
+from selftaught.data.files import report_skipped
+from selftaught.data.labels.classes import Labels
+from selftaught.data.store import Store
+from selftaught.errors import require
+from selftaught.evaluation import FewLabels, Scores, few_label_curve, fit_ridge, score
+from selftaught.evaluation.duplicates import copies, fingerprints, join
+from selftaught.evaluation.splits import draw_per_class, group_units
+from selftaught.model import Model
+from selftaught.reporting import sections
+from selftaught.tasks.splits import Split, copies_of_test, store_like
+
+
+@dataclass(frozen=True)
+class Labelled(Split[Labels]):
+    """Decoded images with one class each."""
+
+    @classmethod
+    def of(cls, labels: Labels, like: Store, test: Labels | None = None) -> "Labelled":
+        """Decode the labels' images as those of the store `like` are, less any copies of `test` images."""
+        store = store_like(like, labels.files)
+        report_skipped(store.files.skipped)
+        rows = np.flatnonzero(~copies_of_test(store, test.files if test else None, "labelled"))
+        return cls(labels.only(store.files).take(rows), store, rows)
+
+    @property
+    def targets(self) -> Tensor:
+        return torch.from_numpy(self.labels.targets)
+
+    def source(self, device: torch.device) -> Images:
+        return Images(self.store, device, self.rows, self.labels.targets)
+
+    def digest(self) -> str:
+        labels = self.labels
+        content = self.store.digest, self.rows.tolist(), labels.classes, labels.targets.tolist(), labels.groups.tolist()
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+    def summary(self) -> str:
+        # The rarest classes come first, since a mistyped label shows up as one.
+        counts = sorted(zip(np.bincount(self.labels.targets).tolist(), self.labels.classes, strict=True))
+        listed = ", ".join(f"{name} ({count:,})" for count, name in counts[:12]) + ", ..." * (len(counts) > 12)
+        return f"{len(self):,} labels of {len(counts)} classes: {listed}"
+
+    def with_every_class(self) -> "Labelled":
+        """Return these labels, or refuse them if a class has lost all its images."""
+        missing = ", ".join(
+            name for number, name in enumerate(self.labels.classes) if number not in self.labels.targets
+        )
+        require(not missing, f"No usable image is left for the class {missing!r}. Label another, or drop the class.")
+        return self
+
+    def per_class(self, count: int) -> "Labelled":
+        """Return a fixed random choice of up to so many labels of each class."""
+        return self.take(draw_per_class(self.labels.targets, count, np.random.default_rng(0)))
+
+    def units(self) -> np.ndarray:
+        """Number the images, with one number for those that must not be split: a group, or a set of copies."""
+        return units_of(self.labels, fingerprints(self.store.images)[self.rows])
+
+    def features(self, model: Model) -> Tensor:
+        """Return what the model's classifier reads, (N, width), from the files themselves as `predict` does."""
+        return torch.from_numpy(self._apply(model, lambda x: model.head(model(x)), model.head.width))
+
+    def predict(self, model: Model) -> "LabelledPredictions":
+        """Classify the files themselves, so that `predict` gives the very same answers."""
+        return LabelledPredictions(self, self._apply(model, lambda x: model.logits(x).softmax(1), len(model.classes)))
+
+    def _apply(self, model: Model, function: Callable[[Tensor], Tensor], width: int) -> np.ndarray:
+        found = model.apply_to(self.labels.files, function, width)
+        require(len(found.files) == len(self), f"Images in {found.files.root} changed during the run. Run it again.")
+        return found.vectors
+
+
+@dataclass(frozen=True)
+class LabelledPredictions:
+    """A classifier's probabilities for images whose labels it did not learn from."""
+
+    data: Labelled
+    probabilities: np.ndarray  # (N, classes)
+
+    @property
+    def hits(self) -> np.ndarray:
+        """Each image has 1 if it is classified rightly, and 0 if not."""
+        return (self.probabilities.argmax(1) == self.data.labels.targets).astype(float)
+
+    @property
+    def scores(self) -> Scores:
+        return score(self.probabilities.argmax(1), self.data.labels.targets, self.data.labels.classes)
+
+    def section(self, on: str = "test images") -> sections.Section:
+        """Return the scores and the mistakes for the report, which calls the images `on`."""
+        return sections.of_predictions(self.data.labels, self.probabilities, self.data.store, self.data.rows, on)
+
+
+def units_of(labels: Labels, prints: Tensor) -> np.ndarray:
+    """Number the images that have these fingerprints, with one number for each group or set of copies."""
+    return join(group_units(labels.groups), copies(prints, prints))
+
+
+def draw_labels(labels: Labels, per_class: int | None, fraction: float | None, seed: int) -> np.ndarray:
+    """Return the rows of all the labels, or of a seeded draw of equally many from each class."""
+    if fraction and fraction < 1:
+        per_class = max(1, round(fraction * len(labels) / len(labels.classes)))
+    return draw_per_class(labels.targets, per_class or len(labels), np.random.default_rng(seed))
+
+
+def with_probe(model: Model, features: Tensor, train: Labelled) -> Model:
+    """Return a copy of `model` with a linear classifier, fitted to its frozen features of the training images."""
+    model = copy.deepcopy(model)
+    model.set_classes(train.labels.classes, *fit_ridge(features, train.targets, len(train.labels.classes)))
+    return model
+
+
+def few_label_curves(encoders: dict[str, Model], train: Labelled, test: Labelled) -> dict[str, list[FewLabels]]:
+    """Measure each frozen encoder's accuracy against the number of labels, on samples that keep it quick."""
+    train = train.per_class(40)
+    test = test.sample(300)
+    return {
+        name: few_label_curve(train.features(encoder), train.targets, test.features(encoder), test.targets)
+        for name, encoder in encoders.items()
+    }

@@ -1,0 +1,70 @@
+"""Scoring pretraining on the user's test images. No score ever steers the training."""
+
+import hashlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selftaught.console import warn
+from selftaught.data.batches import Images
+from selftaught.data.files import Files
+from selftaught.data.labels.classes import Labels
+from selftaught.data.renders import WithRenders
+from selftaught.data.tiling import in_tiles
+from selftaught.engine.monitors import TASK_SAMPLE, Row
+from selftaught.errors import require
+from selftaught.evaluation import FewLabels, accuracy, few_label_curve, knn_predict
+from selftaught.evaluation.duplicates import fingerprints, has_copy
+from selftaught.method import Method
+from selftaught.model import Model
+from selftaught.model.calibration import whole_images
+from selftaught.tasks.labelled import Labelled, draw_labels
+from selftaught.tasks.splits import store_like
+from selftaught.training.setup import Start
+
+MONITORED = 1000  # images of each split; embedding every labelled image could take longer than training
+
+
+class KnnMonitor:
+    """Measures kNN accuracy on a fixed sample of the training and the test labels."""
+
+    def __init__(self, start: Start, train: Labels, test: Labels) -> None:
+        per_class = max(2, MONITORED // len(train.classes))
+        some_train, some_test = (labels.take(draw_labels(labels, per_class, None, 0)) for labels in (train, test))
+        self.train = Labelled.of(some_train, start.store, test).source(start.model.device)
+        self.test = Labelled.of(some_test, start.store).source(start.model.device)
+
+    def knn(self, model: Model) -> Row:
+        """Return the model's kNN accuracy, as a row of metrics."""
+        test_features, test_targets = stored_features(model, self.test)
+        return {"knn": accuracy(knn_predict(*stored_features(model, self.train), test_features), test_targets)}
+
+    def curve(self, model: Model) -> list[FewLabels]:
+        """Return the model's accuracy against the number of labels."""
+        return few_label_curve(*stored_features(model, self.train), *stored_features(model, self.test))
+
+
+def stored_features(model: Model, source: Images, projected: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the features (N, width) and the labels of stored images. With `projected`, the heads are applied too."""
+    batches = whole_images(source, np.arange(len(source)), model.preprocessing.size)
+    return model.features(batches, model.logits if projected else None), torch.tensor(source.labels)
+
+
+def own_task_images(method: Method, start: Start, files: Files) -> Images | None:
+    """Decode a sample of `files` to score the method's own task on, less copies of the images that training sees."""
+    files = in_tiles(files, start.model.tile)
+    store = store_like(start.store, files if method.reads == "clips" else files.sample(TASK_SAMPLE))
+    rows = np.flatnonzero(~has_copy(fingerprints(store.images), fingerprints(start.store.images)))
+    if start.shards:
+        warn("Copies of the test images are sought only in a sample of the shards. See that the shards hold none.")
+    require(len(rows), "Every test image is also among the training images. Test on other images.")
+    source = method.source(Images(store, start.model.device, rows))
+    return None if isinstance(source, WithRenders) else source  # that task is on the renders, which it has seen
+
+
+def scoring_digest(start: Start, files: Files, *labels: Labels | None) -> str:
+    """Return a digest of a sample of the test images' pixels, and of the labels that they are scored with."""
+    content = [store_like(start.store, in_tiles(files, start.model.tile).sample(TASK_SAMPLE)).digest, len(files)]
+    content += [(part.classes, part.targets.tolist(), list(part.files)) for part in labels if part]
+    return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -1,1 +1,0 @@
-"""What the commands do, one file each, with the parts that they share."""
