@@ -1,5 +1,6 @@
 """Folders as they come, scenes in tiles, chosen bands, `inspect`, and the cache."""
 
+import hashlib
 import runpy
 import shutil
 
@@ -12,7 +13,8 @@ from PIL import Image
 from samples import pattern, read_rows, write_classes, write_image, write_labels
 
 import selftaught
-from selftaught.data.files import find_images, set_aside
+from selftaught.atomic import file_hash
+from selftaught.data.files import Files, find_images, set_aside
 from selftaught.data.parts import split_tile, tile_names
 from selftaught.data.store import open_store
 from selftaught.data.survey import survey
@@ -158,3 +160,25 @@ def test_one_odd_file_among_many_jpegs_still_counts(tmp_path, monkeypatch):
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.jpg")
     Image.fromarray(np.full((8, 8), 4000, np.uint16)).save(tmp_path / "deep.png")
     assert survey(find_images(tmp_path)).high == (4095,) * 3
+
+
+def test_each_part_of_a_file_has_its_own_digest(tmp_path, monkeypatch):
+    for name in ("a.tif", "copy.tif", "a.mp4"):
+        (tmp_path / name).write_bytes(name[-3:].encode())
+    opened = []
+    monkeypatch.setattr("selftaught.data.files.file_hash", lambda path: opened.append(path.name) or file_hash(path))
+    names = ["a.tif", "a.tif#page=2", "a.mp4#000123", "a.tif#xywh=0,0,8,8", "a.tif#page=2#xywh=0,0,8,8", "a.mp4#000124"]
+    *digests, copy, missing = Files.of(tmp_path, [*names, "copy.tif#page=2", "gone.tif#page=2"]).hashes()
+    assert all(digests) and len(set(digests)) == len(names)
+    assert digests[0] == hashlib.sha256(b"tif").hexdigest()[:12]  # saved models hold these
+    assert (copy, missing) == (digests[1], "")
+    assert opened == ["a.tif", "a.mp4", "copy.tif", "gone.tif"]
+
+
+def test_a_model_is_not_scored_on_the_tiles_whose_labels_it_saw(tmp_path, command, refusal):
+    scene = write_image(tmp_path / "a", pattern("spots", 0, side=64))
+    rows = [(name, "ab"[number % 2]) for number, name in enumerate(tile_names(scene.name, (64, 64), 16))]
+    train = write_labels(tmp_path / "train.csv", rows[:8])
+    command("finetune", "random:tiny", "--train", train, "--steps=1", "--out", tmp_path / "tuned")
+    assert "learned from the labels of all" in refusal("evaluate", tmp_path / "tuned", "--test", train)
+    command("evaluate", tmp_path / "tuned", "--test", write_labels(tmp_path / "test.csv", rows[8:]))

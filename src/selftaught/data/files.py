@@ -84,10 +84,18 @@ class Files:
         return digest.hexdigest()
 
     def hashes(self) -> Iterator[str]:
-        """Of each file's bytes; empty if it cannot be read."""
+        """Yield a digest of each image's file, which stays the same under any path, or "" if it cannot be read.
+
+        The digest of a tile, page or frame also covers the part's name, such as `#page=2`.
+        """
+        hash_once = cache(file_hash)  # a scene has many tiles
         for name in self:
+            file = file_of(name)
             try:
-                yield file_hash(self.root / name)[:12]
+                digest = hash_once(self.root / file)
+                if part := name.removeprefix(file):
+                    digest = hashlib.sha256((digest + part).encode()).hexdigest()
+                yield digest[:12]
             except OSError:
                 yield ""
 
