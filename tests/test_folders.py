@@ -1,8 +1,12 @@
 """Folders as they come, scenes in tiles, chosen bands, `inspect`, and the cache."""
 
+import errno
 import hashlib
+import pickle
 import runpy
 import shutil
+from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +19,7 @@ from samples import pattern, read_rows, write_classes, write_image, write_labels
 import selftaught
 from selftaught.atomic import file_hash
 from selftaught.data.files import Files, find_images, set_aside
+from selftaught.data.formats import decode
 from selftaught.data.parts import split_tile, tile_names
 from selftaught.data.store import open_store
 from selftaught.data.survey import survey
@@ -182,3 +187,61 @@ def test_a_model_is_not_scored_on_the_tiles_whose_labels_it_saw(tmp_path, comman
     command("finetune", "random:tiny", "--train", train, "--steps=1", "--out", tmp_path / "tuned")
     assert "learned from the labels of all" in refusal("evaluate", tmp_path / "tuned", "--test", train)
     command("evaluate", tmp_path / "tuned", "--test", write_labels(tmp_path / "test.csv", rows[8:]))
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """A disk that fails to give the pixels, or the headers, of the files named in it. It logs what is decoded."""
+    disk = SimpleNamespace(bad_pixels=set(), bad_headers=set(), decoded=[])
+    decode_file, file_header = decode._decode_file, decode._file_header
+
+    def pixels(path, *rest):
+        disk.decoded.append(path.name)
+        if path.name in disk.bad_pixels:
+            raise OSError(errno.EIO, "Input/output error")
+        return decode_file(path, *rest)
+
+    def header(path):
+        if path.name in disk.bad_headers:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return file_header(path)
+
+    monkeypatch.setattr(decode, "_decode_file", pixels)
+    monkeypatch.setattr(decode, "_file_header", header)
+    return disk
+
+
+def test_a_file_with_an_io_error_is_tried_again_on_its_own(tmp_path, disk):
+    for number in range(3):
+        write_image(tmp_path / str(number), pattern("spots", number))
+    (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:200])  # Pillow's OSError has no errno
+    disk.bad_pixels = {"1.png"}
+    first = open_store(find_images(tmp_path), 16)
+    assert asdict(first.files.skipped[0]) == {"path": "1.png", "reason": "Input/output error"}
+
+    disk.decoded.clear()
+    assert open_store(find_images(tmp_path), 16).digest == first.digest and disk.decoded == ["1.png"]
+
+    disk.bad_pixels.clear()
+    assert pickle.loads(pickle.dumps(first)).digest == first.digest  # the processes of one run must agree
+    assert list(open_store(find_images(tmp_path), 16).files) == ["0.png", "1.png", "2.png"]
+
+    disk.decoded.clear()
+    assert len(open_store(find_images(tmp_path), 16)) == 3 and not disk.decoded
+
+
+@pytest.mark.parametrize("header_fails", [True, False])
+def test_an_io_error_does_not_spoil_the_survey(header_fails, tmp_path, disk):
+    for top in (100, 4000):
+        Image.fromarray(np.linspace(0, top, 64).reshape(8, 8).astype(np.uint16)).save(tmp_path / f"{top}.png")
+    files = find_images(tmp_path)
+    disk.bad_pixels = {"4000.png"}
+    disk.bad_headers = {"4000.png"} if header_fails else set()
+    assert open_store(files, 8).pixels.high[0] <= 100
+
+    disk.decoded.clear()
+    assert len(open_store(files, 8)) == 1 and "100.png" not in disk.decoded
+
+    disk.bad_pixels = disk.bad_headers = set()
+    store = open_store(files, 8)
+    assert len(store) == 2 and store.pixels == survey(files)

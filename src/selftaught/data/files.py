@@ -41,6 +41,10 @@ class Skipped:
     reason: str
 
 
+class Unavailable(Skipped):
+    """A file that was skipped for an error of the disk or the network, which may pass, and not for its content."""
+
+
 def report_skipped(skipped: list[Skipped]) -> None:
     for item in skipped[:10]:
         warn(f"Skipped {item.path}: {item.reason}")

@@ -13,7 +13,7 @@ from joblib import cpu_count
 from joblib.externals.loky import get_reusable_executor
 
 from selftaught.console import progress_bar
-from selftaught.data.files import Files, Skipped
+from selftaught.data.files import Files, Skipped, Unavailable
 from selftaught.data.formats.decode import forget_scenes
 
 T = TypeVar("T")
@@ -62,7 +62,8 @@ def read_some(read: Callable[[Path], T], files: Files) -> list[T | Skipped]:
         except MemoryError:  # it may pass, so the store must not remember the file as a bad one
             raise
         except Exception as error:  # decoders raise every kind of error on damaged files
-            results.append(Skipped(name, getattr(error, "strerror", None) or str(error) or type(error).__name__))
+            kind = Unavailable if isinstance(error, OSError) and error.errno else Skipped  # decoders set no errno
+            results.append(kind(name, getattr(error, "strerror", None) or str(error) or type(error).__name__))
     return results
 
 

@@ -14,14 +14,17 @@ import numpy as np
 
 from selftaught.atomic import read_sealed, replacing, write_sealed
 from selftaught.data.cache import cache_folder, cap, locked, root_for, shrink_to
-from selftaught.data.files import Files, Skipped, sample_rows
+from selftaught.data.files import Files, Skipped, Unavailable, sample_rows
+from selftaught.data.formats.decode import decode
 from selftaught.data.formats.raster import READERS, has_reader
 from selftaught.data.parallel import read_all
+from selftaught.data.parts import split_tile
 from selftaught.data.pixels import Pixels
 from selftaught.data.survey import survey
 from selftaught.errors import Damaged, require, writing
 
-VERSION = 3  # raise it when the same files would be stored differently
+VERSION = 4  # raise it when the same files would be stored differently
+RETRY = "retry.json"  # names the files that were left out for an I/O error
 CHECKED_IMAGES, CHECKED_BYTES = 256, 2**24  # at most, each time a store is opened
 
 
@@ -32,16 +35,12 @@ class Store:
     aspects: np.ndarray  # (N,) width over height before squaring
     hashes: np.ndarray  # (N,) int64, of each image as stored
     pixels: Pixels
-    asked: Files  # the skipped ones too
+    requested: Files  # all that the store was opened for, read or not
 
     def __reduce__(self) -> tuple[Callable, tuple]:
         """Another process maps its own machine's store, which the first to ask there builds."""
-        return _reopen, (
-            replace(self.asked, root=self.asked.root.absolute()),
-            self.images.shape[-1],
-            self.pixels,
-            self.digest,
-        )
+        files = replace(self.requested, root=self.requested.root.absolute())
+        return _reopen, (files, self.images.shape[-1], self.pixels, self.digest)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -59,8 +58,13 @@ class Store:
         return tuple(sample.mean((0, 2, 3)).tolist()), tuple(np.where(deviation > 1e-4, deviation, 1).tolist())
 
 
-def open_store(files: Files, side: int, pixels: Pixels | None = None, bands: tuple[int, ...] | None = None) -> Store:
-    """The store of these files, built if it is not there. Without `pixels`, the files decide how they are read."""
+def open_store(
+    files: Files, side: int, pixels: Pixels | None = None, bands: tuple[int, ...] | None = None, *, retry: bool = True
+) -> Store:
+    """Return the store of these files, and build it if need be. Without `pixels`, the files decide how they are read.
+
+    With `retry`, files that were left out for an I/O error are tried again. If one has recovered, the store is rebuilt.
+    """
     readers = [module for module in READERS if has_reader(module)]  # a newly installed one reads what was skipped
     root = root_for(VERSION, f"{files.stamp()}{readers}")
     with writing(root.parent, "Make room there, or set SELFTAUGHT_CACHE to another folder."), locked(root):
@@ -68,22 +72,40 @@ def open_store(files: Files, side: int, pixels: Pixels | None = None, bands: tup
         folder = root / f"{side}-{hashlib.sha256(repr(pixels).encode()).hexdigest()[:12]}"
         folder.mkdir(exist_ok=True)
         with suppress(Exception):  # not built yet; or damaged, which raises errors of many kinds
-            return _load(folder, files, side, pixels)
+            if not (retry and _any_recovered(files.root, read_sealed(folder / RETRY)["names"])):
+                return _load(folder, files, side, pixels)
         _build(folder, files, side, pixels)
         return _load(folder, files, side, pixels)
 
 
 def _reopen(files: Files, side: int, pixels: Pixels, digest: str) -> Store:
-    store = open_store(files, side, pixels)
+    store = open_store(files, side, pixels, retry=False)  # a file that has recovered must not join a run halfway
+    if store.digest != digest:
+        store = open_store(files, side, pixels)
     require(store.digest == digest, f"{files.root} holds other images here than on the first machine. Copy them again.")
     return store
 
 
 def _surveyed(path: Path, files: Files, bands: tuple[int, ...] | None) -> Pixels:
+    """Return the survey of these files that is kept at `path`, and make it anew if it is missing or out of date."""
     with suppress(Damaged):
-        return Pixels.from_record(read_sealed(path))
-    write_sealed(path, asdict(survey(files, bands)))
+        record = read_sealed(path)
+        if not _any_recovered(files.root, record["retry"]):
+            return Pixels.from_record(record)
+    skipped: list[Skipped] = []
+    pixels = survey(files, bands, skipped)
+    write_sealed(path, asdict(pixels) | {"retry": _to_retry(skipped)})
     return Pixels.from_record(read_sealed(path))
+
+
+def _to_retry(skipped: list[Skipped]) -> list[str]:
+    """Return the names that met an I/O error. One tile stands for its scene, since each try reads the whole scene."""
+    return list({split_tile(item.path)[0]: item.path for item in skipped if isinstance(item, Unavailable)}.values())
+
+
+def _any_recovered(root: Path, names: list[str]) -> bool:
+    """Tell whether any of these files, which met an I/O error before, can be decoded now."""
+    return bool(names) and any(read_all(decode, Files.of(root, names), [], "Trying files again", chunk=1))
 
 
 def _dtype(pixels: Pixels) -> np.dtype:
@@ -121,7 +143,9 @@ def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
             hashes[row] = _hash(image)
     if not aspects.any():
         raise files.none_readable(skipped)
-    reasons, written = json.dumps([asdict(item) for item in skipped]), (folder / "images.bin").stat().st_mtime_ns
+    write_sealed(folder / RETRY, {"names": _to_retry(skipped)})
+    reasons = json.dumps([asdict(item) for item in skipped])
+    written = (folder / "images.bin").stat().st_mtime_ns
     with replacing(folder / "index.npz") as path, path.open("wb") as file:  # a zip file, so it has checksums
         np.savez(file, aspects=aspects, hashes=hashes, skipped=np.bytes_(reasons), written=written)
 

@@ -31,10 +31,13 @@ def typical_side(files: Files) -> int:
     raise files.none_readable(skipped)
 
 
-def survey(files: Files, bands: tuple[int, ...] | None = None) -> Pixels:
-    """Work out how to read these files. One colour image among grey ones keeps its colour."""
-    files = files if bands else _telling(files)
-    skipped: list[Skipped] = []
+def survey(files: Files, bands: tuple[int, ...] | None = None, skipped: list[Skipped] | None = None) -> Pixels:
+    """Work out the channels and the range of values with which to read these files.
+
+    One colour image among grey ones keeps its colour. Files that cannot be read go into the empty list `skipped`.
+    """
+    files = files if bands else _decisive(files)
+    skipped = [] if skipped is None else skipped
     examples: dict[int, int] = {}  # band count -> a row that has it
     deep, claimed = np.zeros((2, len(files)), bool)
     for row, header in read_all(read_header, files, skipped, "Reading headers", chunk=512):
@@ -43,28 +46,24 @@ def survey(files: Files, bands: tuple[int, ...] | None = None) -> Pixels:
     if not examples:
         raise files.none_readable(skipped)
     readable = len(files) - len(skipped)
+    all_claim_alpha = claimed.sum() == readable
     if bands:
-        fewest = min(examples) + int(claimed.sum() == readable)
+        fewest = min(examples) + int(all_claim_alpha)
         problem = f"--bands asks for band {max(bands)}, but {files.name(examples[min(examples)])} has {fewest}."
         require(max(bands) <= fewest, f"{problem} Bands count from 1.")
-        pixels = (
-            _measure_range(files.take(deep), len(bands), deep.sum() < readable, bands)
-            if deep.any()
-            else Pixels(len(bands))
-        )
-        return replace(pixels, bands=bands)
-    if len(examples) > 1 and set(examples) != {1, 3}:
+    elif len(examples) > 1 and set(examples) != {1, 3}:
         found = ", ".join(f"{files.name(row)} has {count}" for count, row in examples.items())
         raise UserError(f"The images in {files.root} differ in their bands: {found}. Use one kind, or pick --bands.")
-    channels = max(examples)
-    if claimed.sum() == readable and _alpha_is_a_band(files.take(claimed)):
+    channels = len(bands) if bands else max(examples)
+    if not bands and all_claim_alpha and _alpha_is_a_band(files.take(claimed), skipped):
         channels += 1
+    pixels = Pixels(channels, bands=bands or None)
     if not deep.any():
-        return Pixels(channels)
-    return _measure_range(files.take(deep), channels, beside_8_bit=deep.sum() < readable)
+        return pixels
+    return _with_range(pixels, files.take(deep), skipped, beside_8_bit=bool(deep.sum() < readable))
 
 
-def _telling(files: Files) -> Files:
+def _decisive(files: Files) -> Files:
     """Those whose headers could change how the set is read. After one JPEG in colour, no other JPEG can."""
     jpeg = np.fromiter((name.lower().endswith((".jpg", ".jpeg")) for name in files), bool, len(files))
     some = np.flatnonzero(jpeg)[sample_rows(jpeg.sum(), SAMPLE)]
@@ -84,9 +83,9 @@ def some_values(path: Path, bands: tuple[int, ...] | None = None) -> tuple[np.nd
     return values.reshape(-1, values.shape[2]), full_scale(raster.values), raster.alpha
 
 
-def _alpha_is_a_band(files: Files) -> bool:
+def _alpha_is_a_band(files: Files, skipped: list[Skipped]) -> bool:
     """Real transparency is mostly all or nothing; a measurement lies in between."""
-    sample = [found for _, found in read_all(some_values, files.sample(32), [], "Reading values")]
+    sample = [found for _, found in read_all(some_values, files.sample(32), skipped, "Reading values")]
     premultiplied = all(alpha == "premultiplied" for _, _, alpha in sample)
     if premultiplied and any(values[:, -1].max() > full / 2 for values, full, _ in sample):  # 12-bit bands stay below
         return False
@@ -94,23 +93,24 @@ def _alpha_is_a_band(files: Files) -> bool:
     return bool(between) and statistics.mean(between) > 0.5
 
 
-def _measure_range(files: Files, channels: int, beside_8_bit: bool, chosen: tuple[int, ...] | None = None) -> Pixels:
+def _with_range(pixels: Pixels, files: Files, skipped: list[Skipped], beside_8_bit: bool) -> Pixels:
+    """Return `pixels` with each band's range, measured on a sample of these files of more than 8 bits."""
+    channels = pixels.channels
+    read = partial(some_values, bands=pixels.bands)
     parts = []
-    for _, (values, _, alpha) in read_all(
-        partial(some_values, bands=chosen), files.sample(SAMPLE), [], "Reading values"
-    ):
+    for _, (values, _, alpha) in read_all(read, files.sample(SAMPLE), skipped, "Reading values"):
         bands = values[:, :-1] if alpha != "none" and values.shape[1] != channels else values
         parts.append(np.broadcast_to(bands, (len(bands), channels)))
     if not parts:  # all damaged; decoding will say so
-        return Pixels(channels)
-    pooled = np.concatenate(parts)
+        return pixels
+    pooled = np.concatenate(parts)  # (values, channels)
     with warnings.catch_warnings(action="ignore"):  # a band may be all NaN
         least = np.nanmin(pooled, axis=0)
         pooled[((pooled == least) & np.isin(least, FILLS)) | (abs(pooled) > HUGE)] = np.nan
         low, high = np.nan_to_num(np.nanpercentile(pooled, (TAIL, 100 - TAIL), axis=0))
         high = np.where(high > low, high, np.nan_to_num(np.nanmax(pooled, axis=0)))
     if beside_8_bit and low.min() >= 0:  # the 8-bit files are not stretched, so use these files' bit depth
-        low, high = np.zeros(channels), np.full(channels, 2.0 ** math.ceil(math.log2(high.max() + 1)) - 1)
-    return Pixels(
-        channels, tuple(low.tolist()), tuple(np.where(high > low, high, low + 1).tolist()), bool(beside_8_bit)
-    )
+        low = np.zeros(channels)
+        high = np.full(channels, 2.0 ** math.ceil(math.log2(high.max() + 1)) - 1)
+    high = np.where(high > low, high, low + 1)
+    return replace(pixels, low=tuple(low.tolist()), high=tuple(high.tolist()), reads_8_bit=beside_8_bit)
