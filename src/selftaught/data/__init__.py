@@ -1,4 +1,5 @@
-"""Find, decode and store images; read labels; deal out batches.
+"""This package finds, decodes and stores images, reads labels, and makes batches.
 
-Decoding runs in worker processes, which start quickly because only `batches` imports torch.
+Decoding runs in worker processes. So that they start quickly, the modules that they load never import torch: only
+`batches` does, and the sources built on it (`clips`, `renders`, `sentences` and `shards.stream`).
 """

@@ -28,7 +28,9 @@ class Images:
     def __init__(
         self, store: Store, device: torch.device, rows: np.ndarray | None = None, labels: np.ndarray | None = None
     ) -> None:
-        self.store, self.device, self.labels = store, device, labels
+        self.store = store
+        self.device = device
+        self.labels = labels
         self.rows = np.arange(len(store)) if rows is None else rows
         self.resident: Tensor | None = None
         if device.type == "cuda" and store.images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
@@ -77,7 +79,9 @@ class Mixed:
     """Batches of unlabelled images, whose `labels` are -1, that end in a share of labelled ones."""
 
     def __init__(self, unlabelled: Images, labelled: Images, share: float = 0.25) -> None:
-        self.unlabelled, self.labelled, self.share = unlabelled, labelled, share
+        self.unlabelled = unlabelled
+        self.labelled = labelled
+        self.share = share
 
     def __len__(self) -> int:
         return len(self.unlabelled)
@@ -89,7 +93,8 @@ class Mixed:
 
     def batch(self, items: np.ndarray) -> Batch:
         split = len(items) - math.ceil(self.share * len(items))
-        first, second = self.unlabelled.batch(items[:split, 0]), self.labelled.batch(items[split:, 1])
+        first = self.unlabelled.batch(items[:split, 0])
+        second = self.labelled.batch(items[split:, 1])
         first["labels"] = torch.full_like(first["index"], -1)
         return {name: torch.cat([first[name], second[name]]) for name in second}
 

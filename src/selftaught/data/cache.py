@@ -65,7 +65,8 @@ def shrink_to(most: float) -> int:
 
     A run that has one mapped keeps reading it. One whose building was killed goes in any case.
     """
-    sizes, freed = stores(), 0
+    sizes = stores()
+    freed = 0
     for root, size in sizes.items():
         over = sum(sizes.values()) - freed > most
         if size and (over or _unfinished(root)):

@@ -1,6 +1,7 @@
 """Frames in their order: those of each video, or of each folder of numbered images."""
 
 import re
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,15 @@ FRAMES_A_SECOND = {"images": 5, "clips": 15}
 
 def find_frames(path: str | Path, reads: str = "images") -> Files:
     """The images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
-    files, per_second = find_images(path, VIDEO_SUFFIXES), FRAMES_A_SECOND[reads]
+    files = find_images(path, VIDEO_SUFFIXES)
     is_video = np.array([name.lower().endswith(VIDEO_SUFFIXES) for name in files], bool)
     if not is_video.any():
         return files
-    videos, skipped = files.take(is_video), list(files.skipped)
+    videos = files.take(is_video)
+    skipped = list(files.skipped)
     probes = read_all(probe, videos, skipped, "Reading videos")
-    frames = Files.of(
-        files.root, (n for row, found in probes for n in frame_names(videos.name(row), found, per_second))
-    )
+    each_video = (frame_names(videos.name(row), found, FRAMES_A_SECOND[reads]) for row, found in probes)
+    frames = Files.of(files.root, chain.from_iterable(each_video))
     names = np.concatenate([files.names[~is_video], frames.names])
     if not len(names):
         raise files.none_readable(skipped)
@@ -41,7 +42,8 @@ class Clips(Images):
         keys = [_clip_and_place(store.files.name(row)) for row in rows]
         order = sorted(range(len(rows)), key=keys.__getitem__)
         super().__init__(store, device, rows[order])
-        self.most_gap, clips = most_gap, np.unique([keys[place][0] for place in order], return_inverse=True)[1]
+        self.most_gap = most_gap
+        _, clips = np.unique([keys[place][0] for place in order], return_inverse=True)  # (N,) each frame's clip
         self.motion = np.zeros((most_gap, len(self)))  # zero where five frames do not fit
         for gap in range(1, min(most_gap, (len(self) - 1) // 4) + 1):
             change = self.change(self.rows[:-gap], self.rows[gap:])
@@ -58,13 +60,10 @@ class Clips(Images):
     def change(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The mean difference between those rows of the store."""
         stride = max(1, self.store.images.shape[-1] // 32)
-        coarse, blocks = (
-            self.store.images[:, :, ::stride, ::stride],
-            np.array_split(range(len(first)), 1 + len(first) // 1024),
-        )
-        return np.concatenate(
-            [abs(coarse[first[b]].astype(np.int16) - coarse[second[b]]).mean((1, 2, 3)) for b in blocks]
-        )
+        coarse = self.store.images[:, :, ::stride, ::stride]  # (N, C, about 32, about 32)
+        blocks = np.array_split(range(len(first)), 1 + len(first) // 1024)
+        differences = (coarse[first[block]].astype(np.int16) - coarse[second[block]] for block in blocks)
+        return np.concatenate([abs(difference).mean((1, 2, 3)) for difference in differences])
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Clips, (*self.elsewhere(), self.most_gap)
@@ -76,8 +75,9 @@ class Clips(Images):
 
     def batch(self, items: np.ndarray) -> Batch:
         gaps, middles = np.divmod(items, len(self))
-        places = (middles[:, None] + (gaps[:, None] + 1) * np.arange(-2, 3)).clip(0, len(self) - 1)
-        return super().batch(middles) | {"clip": super().batch(places.ravel())["images"].unflatten(0, (-1, 5))}
+        places = (middles[:, None] + (gaps[:, None] + 1) * np.arange(-2, 3)).clip(0, len(self) - 1)  # (B, 5)
+        frames = super().batch(places.ravel())["images"]  # (B * 5, C, S, S)
+        return super().batch(middles) | {"clip": frames.unflatten(0, (-1, 5))}
 
 
 def _clip_and_place(name: str) -> tuple[str, list]:

@@ -203,12 +203,9 @@ def _in_pages(root: Path, names: list[str]) -> list[str]:
     tiffs = [name for name in names if name.lower().endswith(TIFF_SUFFIXES)]
     if not any(separate_pages(root / tiffs[row]) for row in sample_rows(len(tiffs), 256)):
         return names
-    pages = {name: count for name in tiffs if (count := separate_pages(root / name))}
-    return [
-        part
-        for name in names
-        for part in ([f"{name}#page={number + 1}" for number in range(pages[name])] if name in pages else [name])
-    ]
+    counts = {name: separate_pages(root / name) for name in tiffs}
+    pages = {name: [f"{name}#page={number + 1}" for number in range(count)] for name, count in counts.items()}
+    return [part for name in names for part in pages.get(name) or [name]]
 
 
 @dataclass
@@ -231,7 +228,8 @@ class _Walk:
             return
         with entries:
             for entry in entries:
-                name, lower = entry.name, entry.name.lower()
+                name = entry.name
+                lower = name.lower()
                 if _hidden(name):
                     if name == MADE:
                         self.made.update(f"{prefix}{made}" for made in _made(folder))

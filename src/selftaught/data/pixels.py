@@ -45,7 +45,7 @@ class Pixels:
         self._check_bands(1 if picture.mode == "L" else 3)
         mode = "L" if self.channels == 1 else "RGB"
         resized = _resize(picture if picture.mode == mode else picture.convert(mode), side)
-        square = np.atleast_3d(resized).transpose(2, 0, 1)
+        square = np.atleast_3d(resized).transpose(2, 0, 1)  # (C, H, W)
         return square / np.float32(255) if self.high else square, picture.width / picture.height
 
     def _unit(self, raster: Raster) -> Iterator[np.ndarray]:
@@ -54,9 +54,11 @@ class Pixels:
         def band(numbers: int | slice) -> np.ndarray:
             return measurements(raster._replace(values=raster.values[..., numbers]))
 
-        bands, opacity = raster.values.shape[2], None
+        bands = raster.values.shape[2]
+        opacity = None
         if raster.alpha != "none" and bands != self.channels:
-            bands, opacity = bands - 1, np.nan_to_num(band(-1)) / full_scale(raster.values)
+            bands -= 1
+            opacity = np.nan_to_num(band(-1)) / full_scale(raster.values)
         self._check_bands(bands)
         to_grey = bands > self.channels
         lows, highs = (np.broadcast_to(ends, self.channels) for ends in self._span(raster.values))

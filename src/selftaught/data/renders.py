@@ -22,7 +22,8 @@ class WithRenders(Images):
 
     def __init__(self, real: Images, layers: dict[str, Store]) -> None:
         vars(self).update(vars(real))  # building them again would put a second copy on the GPU
-        self.real, self.layers = real, {name: Images(store, real.device) for name, store in layers.items()}
+        self.real = real
+        self.layers = {name: Images(store, real.device) for name, store in layers.items()}
 
     def __reduce__(self) -> tuple[type, tuple]:
         return WithRenders, (self.real, {name: layer.store for name, layer in self.layers.items()})
@@ -42,14 +43,12 @@ def read_renders(folder: Path, side: int) -> dict[str, Store]:
     needed = [name for name in ("image", "depth", "normal") if not (folder / name).is_dir()]
     require(not needed, f"{folder} lacks the folders {', '.join(needed)}. Renders need image, depth and normal.")
     found = {layer: find_images(folder / name) for layer, name in FOLDERS.items() if (folder / name).is_dir()}
-    stems, stores = [stem(name) for name in found["render"]], {}
+    stems = [stem(name) for name in found["render"]]
+    stores = {}
     for layer, files in found.items():
         names = {stem(name): name for name in files}
-        missing = [name for name in stems if name not in names]
-        require(
-            not missing,
-            f"{files.root} has no file for the render {''.join(missing[:1])}. Add it, or remove the render.",
-        )
+        for name in stems:
+            require(name in names, f"{files.root} has no file for the render {name}. Add it, or remove the render.")
         files = Files.of(files.root, [names[name] for name in stems])
         stores[layer] = open_store(files, side, survey(files) if layer == "render" else _unstretched(files, layer))
         if skipped := stores[layer].files.skipped:
@@ -66,7 +65,9 @@ def _unstretched(files: Files, layer: str) -> Pixels:
     sample = [values for _, values in read_all(some_values, files.sample(64), [], "Reading values")]
     values = np.concatenate([values.ravel() for values, _, _ in sample])
     if layer == "normal":
-        low, high = -1.0 if np.nanmin(values) < 0 else 0.0, sample[0][1]
+        low = -1.0 if np.nanmin(values) < 0 else 0.0
+        high = sample[0][1]  # the full scale of the files' type
     else:
-        low, high = 0.0, float(values[values < NO_SURFACE].max(initial=1e-6))
+        low = 0.0
+        high = float(values[values < NO_SURFACE].max(initial=1e-6))
     return replace(pixels, low=(low,) * pixels.channels, high=(high,) * pixels.channels)

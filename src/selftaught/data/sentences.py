@@ -60,9 +60,8 @@ def read_text(source: str | Path) -> Text:
 
 def _from_table(path: Path, content: str) -> Text:
     def parsed(mark: str) -> list[tuple[str, ...]]:
-        reader = csv.reader(
-            io.StringIO(content), delimiter=mark, quoting=csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else 0
-        )
+        quoting = csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else csv.QUOTE_MINIMAL
+        reader = csv.reader(io.StringIO(content), delimiter=mark, quoting=quoting)
         return [cells for row in reader if any(cells := tuple(cell.strip() for cell in row))]
 
     rows = max(map(parsed, TABLES[path.suffix.lower()]), key=lambda table: sum(len(row) in (2, 3) for row in table))
@@ -75,9 +74,8 @@ def _from_table(path: Path, content: str) -> Text:
         require(fits, f"{path}: each row needs two sentences, and perhaps a score or a third; but one is {row!r:.200}.")
     for column in list(zip(*rows, strict=True))[: 2 if scored else 3]:
         labels = all(math.isfinite(_number(cell)) for cell in column) or len(set(column)) <= min(50, len(column) // 10)
-        require(
-            not labels, f"{path} has a column of labels or numbers, such as {column[0]!r}. Keep only the sentences."
-        )
+        problem = f"{path} has a column of labels or numbers, such as {column[0]!r}."
+        require(not labels, f"{problem} Keep only the sentences.")
     return Text([row[:2] for row in rows], np.array([_number(row[2]) for row in rows])) if scored else Text(rows)
 
 
@@ -95,28 +93,29 @@ class Sentences:
         self, text: Text, tokenise: Callable[[Sequence[str]], list[list[int]]], batch_size: int, device: torch.device
     ) -> None:
         sentences = text.sentences
-        blocks = [
-            [np.array(ids, np.int32) for ids in tokenise(sentences[n : n + 4096])]
-            for n in range(0, len(sentences), 4096)
-        ]
+        tokenised = (tokenise(sentences[start : start + 4096]) for start in range(0, len(sentences), 4096))
+        blocks = [[np.array(ids, np.int32) for ids in block] for block in tokenised]
         self.tokens = np.concatenate([np.concatenate(block) for block in blocks])
         self.lengths = np.array([len(ids) for block in blocks for ids in block]).reshape(len(text.rows), -1)
         self.starts = self.lengths.cumsum().reshape(self.lengths.shape) - self.lengths
-        self.batch_size, self.device = batch_size, torch.device(device.type)  # each process has its own GPU
+        self.batch_size = batch_size
+        self.device = torch.device(device.type)  # each process has its own GPU
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         """Each batch has sentences of about one length, so little of it is padding."""
-        items, size = rng.permutation(len(self)), self.batch_size
+        items = rng.permutation(len(self))
+        size = self.batch_size
         whole = len(items) // size * size
         pools = np.split(items[:whole], range(16 * size, whole, 16 * size))
         batches = np.concatenate([pool[self.lengths[pool].max(1).argsort(kind="stable")] for pool in pools])
         return np.concatenate([rng.permutation(batches.reshape(-1, size)).ravel(), items[whole:]])
 
     def batch(self, items: np.ndarray) -> Batch:
-        lengths, starts = self.lengths[items, :, None], self.starts[items, :, None]
+        lengths = self.lengths[items, :, None]  # (B, sentences in a row, 1)
+        starts = self.starts[items, :, None]
         places = np.arange(lengths.max())
         tokens = np.where(places < lengths, self.tokens[starts + np.minimum(places, lengths - 1)], -1)
         return {"tokens": to_device(tokens.astype(np.int64), self.device), "index": to_device(items, self.device)}

@@ -155,7 +155,8 @@ def _load(folder: Path, files: Files, side: int, pixels: Pixels) -> Store:
     with np.load(folder / "index.npz") as index:
         aspects, hashes, reasons, written = (index[name] for name in ("aspects", "hashes", "skipped", "written"))
     skipped = files.skipped + [Skipped(**item) for item in json.loads(reasons.item())]
-    read, path = aspects > 0, folder / "images.bin"
+    read = aspects > 0
+    path = folder / "images.bin"
     images = np.memmap(path, _dtype(pixels), "r", shape=(int(read.sum()), pixels.channels, side, side))
     store = Store(Files(files.root, files.names[read], skipped), images, aspects[read], hashes[read], pixels, files)
     rows = np.sort(sample_rows(len(store), min(CHECKED_IMAGES, math.ceil(CHECKED_BYTES / images[0].nbytes))))

@@ -42,7 +42,8 @@ def survey(files: Files, bands: tuple[int, ...] | None = None, skipped: list[Ski
     deep, claimed = np.zeros((2, len(files)), bool)
     for row, header in read_all(read_header, files, skipped, "Reading headers", chunk=512):
         examples.setdefault(header.bands, row)
-        deep[row], claimed[row] = header.deep, header.alpha == "claimed"
+        deep[row] = header.deep
+        claimed[row] = header.alpha == "claimed"
     if not examples:
         raise files.none_readable(skipped)
     readable = len(files) - len(skipped)

@@ -12,11 +12,12 @@ def overlaps(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: Sequence[s
     from sklearn.metrics import jaccard_score
 
     count = len(classes)
-    counts = sum(
-        np.bincount((truth.astype(int) * count + guess)[truth < count], minlength=count**2) for truth, guess in pairs
-    )
-    truth, guess = np.divmod(seen := np.flatnonzero(counts), count)
-    scores = jaccard_score(truth, guess, sample_weight=np.take(counts, seen), average=None)
+    confusion = np.zeros(count**2, int)  # (true class, predicted class), flattened
+    for truth, guess in pairs:
+        confusion += np.bincount((truth.astype(int) * count + guess)[truth < count], minlength=count**2)
+    seen = np.flatnonzero(confusion)
+    truth, guess = np.divmod(seen, count)
+    scores = jaccard_score(truth, guess, sample_weight=confusion[seen], average=None)
     return {classes[number]: float(score) for number, score in zip(np.union1d(truth, guess), scores, strict=True)}
 
 
@@ -30,21 +31,15 @@ def average_precision(truth: Sequence[np.ndarray], found: Sequence[np.ndarray]) 
 
     def indexed(images: Sequence[np.ndarray], last: str) -> COCO:
         rows = [(image, *row) for image, boxes in enumerate(images) for row in boxes.tolist()]
+        annotations = [
+            {"id": number, "image_id": image, "bbox": [x, y, w, h], "area": w * h, "category_id": int(label), last: end}
+            for number, (image, x, y, w, h, label, end) in enumerate(rows, 1)
+        ]
         dataset = COCO()
         dataset.dataset = {
             "images": [{"id": image} for image in range(len(images))],
             "categories": [{"id": int(label)} for label in np.unique(np.concatenate(truth)[:, 4])],
-            "annotations": [
-                {
-                    "id": number,
-                    "image_id": image,
-                    "bbox": [x, y, w, h],
-                    "area": w * h,
-                    "category_id": int(label),
-                    last: end,
-                }
-                for number, (image, x, y, w, h, label, end) in enumerate(rows, 1)
-            ],
+            "annotations": annotations,
         }
         dataset.createIndex()
         return dataset

@@ -30,7 +30,8 @@ def copies(first: Tensor, second: Tensor) -> Iterator[Pairs]:
     """Rows of `first` and of `second` that show the same picture, a block at a time."""
     limit = _limit(first if len(first) >= len(second) else second)
     # Copies are about equally bright, so each block need only meet those of its own brightness.
-    (light_a, order_a), (light_b, order_b) = (prints.mean((1, 2)).sort() for prints in (first, second))
+    light_a, order_a = first.mean((1, 2)).sort()
+    light_b, order_b = second.mean((1, 2)).sort()
     for rows, light in zip(order_a.split(BLOCK), light_a.split(BLOCK), strict=True):
         a, reach_a = _with_reach(first[rows], limit)
         low, high = torch.searchsorted(light_b, torch.stack([light[0] - reach_a.max(), light[-1] + reach_a.max()]))

@@ -21,14 +21,16 @@ def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def recall_at(features: Tensor, labels: Tensor, units: Tensor, ks: tuple[int, ...] = (1, 2, 4, 8)) -> dict[str, float]:
     """The share of images with one of their class among the k nearest. Rows of one unit never find each other."""
-    unit, hits = F.normalize(features), []
+    unit = F.normalize(features)  # (N, d)
+    blocks = []
     for rows in torch.arange(len(unit)).split(max(16, BLOCK // len(unit))):
-        others = units[rows, None] != units
+        others = units[rows, None] != units  # (B, N)
         relevant = others & (labels[rows, None] == labels)
-        found = products(unit, unit[rows]).T.masked_fill_(~others, -2).topk(min(max(ks), len(unit))).indices
-        hits.append(relevant.gather(1, found)[relevant.any(1)])  # an image with nothing to find asks nothing
-    asked = torch.cat(hits)
-    return {str(k): asked[:, :k].any(1).double().mean().item() for k in ks if len(asked)}
+        cosines = products(unit, unit[rows]).T.masked_fill_(~others, -2)  # (B, N)
+        found = cosines.topk(min(max(ks), len(unit))).indices  # (B, k)
+        blocks.append(relevant.gather(1, found)[relevant.any(1)])  # an image with nothing to find is no query
+    hits = torch.cat(blocks)  # (queries, k)
+    return {str(k): hits[:, :k].any(1).double().mean().item() for k in ks if len(hits)}
 
 
 def neighbours_for(labels: Tensor) -> int:

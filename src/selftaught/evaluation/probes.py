@@ -27,13 +27,14 @@ class Probe(NamedTuple):
 
 def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarray | None = None) -> Probe:
     """Multinomial logistic regression, with the penalty that gives the least loss on held-out rows."""
-    mean, deviation = features.mean(0), features.std(0, correction=0)
+    mean = features.mean(0)
+    deviation = features.std(0, correction=0)
     deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
     x = (features - mean) / deviation
     # Along the principal axes each weight's curvature is roughly known, which L-BFGS then need not learn.
     variances, axes = principal_axes(x)
-    x = torch.cat([products(x, axes.T), x.new_ones(len(x), 1)], dim=1)
-    targets = F.one_hot(labels, classes).to(x.dtype)
+    x = torch.cat([products(x, axes.T), x.new_ones(len(x), 1)], dim=1)  # (N, axes + 1)
+    targets = F.one_hot(labels, classes).to(x.dtype)  # (N, classes)
 
     fold = torch.from_numpy(assign_folds(labels.numpy(), np.arange(len(x)) if units is None else units, FOLDS))
     used = [number for number in range(FOLDS) if (fold == number).any()][: 1 if len(x) > 2500 else FOLDS]
@@ -85,8 +86,10 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
     """
     counts = labels.bincount(minlength=classes)
     share = (1 / counts[labels].double() / (counts > 0).sum())[:, None]  # (N, 1), summing to 1
-    x, targets = features.double(), F.one_hot(labels, classes).double()
-    mean, prior = (share * x).sum(0), (share * targets).sum(0)
+    x = features.double()  # (N, d)
+    targets = F.one_hot(labels, classes).double()  # (N, classes)
+    mean = (share * x).sum(0)
+    prior = (share * targets).sum(0)
     u, s, vh = torch.linalg.svd((x - mean) * share.sqrt(), full_matrices=False)
     projected = u.T @ ((targets - prior) * share.sqrt())
 
@@ -96,14 +99,16 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
         return targets - residuals / (1 - share - (u**2 @ shrink)[:, None]).clamp(min=1e-12)
 
     penalties = (s.square().sum() + 1e-30) * torch.logspace(-5, -0.5, 10, dtype=torch.double)
-    known = counts[labels] > 1  # a class's only image tells nothing when it is left out
-    penalty, sharpness = penalties[-3], torch.tensor(4.0)
-    if known.any():
+    scored = counts[labels] > 1  # a class's only image tells nothing when it is left out
+    penalty = penalties[-3]
+    sharpness = torch.tensor(4.0)
+    if scored.any():
         scales = torch.logspace(0, 1.6, 17, dtype=torch.double)
-        losses = torch.stack([_losses(left_out(p)[known], labels[known], share[known], scales) for p in penalties])
+        losses = torch.stack([_losses(left_out(p)[scored], labels[scored], share[scored], scales) for p in penalties])
         row, column = divmod(int(losses.argmin()), len(scales))
-        penalty, sharpness = penalties[row], scales[column]
-    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T
+        penalty = penalties[row]
+        sharpness = scales[column]
+    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T  # (classes, d)
     return Probe((sharpness * weight).float(), (sharpness * (prior - weight @ mean)).float())
 
 

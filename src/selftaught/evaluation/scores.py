@@ -39,7 +39,8 @@ def few_label_curve(
     train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor, counts: tuple[int, ...] = (1, 3, 10, 30)
 ) -> list[FewLabels]:
     """A probe's accuracy on seeded draws of up to so many labels a class. Every model gets the same draws."""
-    labels, classes = train_labels.numpy(), int(train_labels.max()) + 1
+    labels = train_labels.numpy()
+    classes = int(train_labels.max()) + 1
     curve: list[FewLabels] = []
     for count in counts:
         if count >= (most := int(np.bincount(labels).max())):  # every draw would be the same

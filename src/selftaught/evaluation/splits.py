@@ -23,7 +23,8 @@ def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int = 
     _, unit = np.unique(units, return_inverse=True)
     members = np.split(np.argsort(unit, kind="stable"), np.bincount(unit).cumsum()[:-1])
     shuffled = [members[index] for index in np.random.default_rng(seed).permutation(len(members))]
-    held, sizes = np.zeros((labels.max() + 1, folds)), np.zeros(folds)
+    held = np.zeros((labels.max() + 1, folds))  # (classes, folds): the rows of each class in each fold
+    sizes = np.zeros(folds)
     fold = np.empty(len(labels), int)
     for rows in sorted(shuffled, key=len, reverse=True):
         # The fold that has least of these classes; among equals, the smallest.

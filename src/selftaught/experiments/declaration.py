@@ -86,9 +86,8 @@ class Study:
             options = [label(value).strip() for value in (values.split(",") if isinstance(values, str) else values)]
             vary[axis] = {option: vary.get(axis, {}).get(option, {axis: option}) for option in options}
         study = replace(self, vary=vary)
-        require(
-            "size" not in study.varied(), "A study has one store of images, so it cannot vary size. Vary view_scale."
-        )
+        varies_size = "size" in study.varied()
+        require(not varies_size, "A study has one store of images, so it cannot vary size. Vary view_scale.")
         count = len(list(itertools.islice(itertools.product(*vary.values()), MOST_CELLS + 1)))
         require(0 < count <= MOST_CELLS and study.cells(), f"A study must have from 1 to {MOST_CELLS:,} cells.")
         return study
@@ -148,7 +147,7 @@ def _options(axis: str, options: Any, axes: dict[str, Any]) -> dict[str, dict[st
 
 
 def _check_keys(table: dict[str, Any], kind: type) -> dict[str, Any]:
-    known = [item.name for item in fields(kind)]
-    for key in table.keys() - known:
-        raise unknown("key", key, known)
+    allowed = [item.name for item in fields(kind)]
+    for key in table.keys() - allowed:
+        raise unknown("key", key, allowed)
     return table

@@ -61,23 +61,24 @@ def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judg
         return Judged(finding.says, "not measured", "its cells were left out")
 
     a, b = (_mean(side, measure, test_images) for side in (ours, theirs))
-    gap, error = a.value - b.value, math.sqrt(a.variance + b.variance)
+    gap = a.value - b.value
+    error = math.sqrt(a.variance + b.variance)
     margin = 0 if finding.beats else NEAR  # "among the best" is keeping up with the best other
-    verdict = (
-        "agrees" if gap + margin > 2 * error else "disagrees" if gap + margin < -2 * error else "too close to tell"
-    )
+    clear = abs(gap + margin) > 2 * error
+    verdict = "too close to tell" if not clear else "agrees" if gap + margin > 0 else "disagrees"
     if measure in SHARES:
         evidence = f"{a.value:.1%} against {b.value:.1%}: {100 * gap:+.1f} ± {100 * error:.1f} points"
     else:
         evidence = f"{a.value:.3g} against {b.value:.3g}" + (f", ± {error:.2g}" if error < math.inf else "")
-    return Judged(
-        finding.says, verdict, evidence + (f" (the best other: {theirs[0].cell.name})" if finding.best else "")
-    )
+    if finding.best:
+        evidence += f" (the best other: {theirs[0].cell.name})"
+    return Judged(finding.says, verdict, evidence)
 
 
 def _mean(results: Sequence[Result], measure: str, test_images: int) -> Mean:
     """With one seed, a share has only its sample's error, and any other measure has an unknown one."""
-    value, variance = statistics.mean(statistics.mean(result.values(measure)) for result in results), 0.0
+    value = statistics.mean(statistics.mean(result.values(measure)) for result in results)
+    variance = 0.0
     for result in results:
         values = result.values(measure)
         unknown = 0.0 if measure in SHARES else math.inf

@@ -85,10 +85,12 @@ def _lay_out(
     points = [point for line in series for point in line.points]
     xs = sorted({x for x, _, _ in points})
     x_ticks = xs if log or names else [tick for tick in _ticks(0, max(4, xs[-1])) if tick <= xs[-1]]
-    low, high = min(y - error for _, y, error in points), max(y + error for _, y, error in points)
+    low = min(y - error for _, y, error in points)
+    high = max(y + error for _, y, error in points)
     y_ticks = _ticks(max(0, low), min(1, high)) if percent else _ticks(min(0, low), high)
     warp: Callable[[float], float] = math.log if log else float
-    first, span = warp(x_ticks[0]), warp(xs[-1]) - warp(x_ticks[0])
+    first = warp(x_ticks[0])
+    span = warp(xs[-1]) - first
     scale = (BOTTOM - TOP) / (y_ticks[-1] - y_ticks[0])
 
     def across(x: float) -> float:

@@ -11,11 +11,13 @@ from selftaught.reporting.page import render
 def write_study_page(
     path: Path, study: dict[str, Any], done: dict[str, Any], histories: list[list[dict[str, float]]], command: str
 ) -> None:
-    cells, axes = done["cells"], {axis: list(options) for axis, options in study["vary"].items()}
+    cells = done["cells"]
+    axes = {axis: list(options) for axis, options in study["vary"].items()}
     for cell in cells:
         shown = {name: [seed[name] for seed in cell["seeds"] if name in seed] for name in ("knn", *study["shows"])}
         cell["means"] = {name: statistics.mean(values) for name, values in shown.items() if values}
-    scored, chart = [cell for cell in cells if cell["seeds"]], None
+    scored = [cell for cell in cells if cell["seeds"]]
+    chart = None
     figure = "bars" if study["figure"] == "matrix" and len(axes) != 2 else study["figure"]
     if figure == "lines":
         across = next(iter(axes))
@@ -29,15 +31,6 @@ def write_study_page(
         {"name": ", ".join(cell["options"].values()), "history": history}
         for cell, history in zip(cells, histories, strict=True)
     ]
-    render(
-        path,
-        "study.html.jinja",
-        study=study,
-        done=done,
-        scored=scored,
-        axes=axes,
-        figure=figure,
-        chart=chart,
-        curves=charts.of_training(runs, study["curves"]),
-        command=command,
-    )
+    curves = charts.of_training(runs, study["curves"])
+    figures = {"figure": figure, "chart": chart, "curves": curves}
+    render(path, "study.html.jinja", study=study, done=done, scored=scored, axes=axes, command=command, **figures)

@@ -53,7 +53,8 @@ def read_dicom(source: BinaryIO, limit: int) -> Raster:
         values = values * np.uint8(255)
     if _rescaled(file):
         values = pixels.apply_modality_lut(values, file).astype(np.float32)
-    return Raster(np.concatenate(list(values.reshape(_frames(file), file.Rows, file.Columns, -1)), axis=2))
+    frames = values.reshape(_frames(file), file.Rows, file.Columns, -1)  # (frames, H, W, samples)
+    return Raster(np.concatenate(list(frames), axis=2))
 
 
 def _dataset(source: BinaryIO, stop_before_pixels: bool = False) -> Any:
@@ -88,10 +89,10 @@ def _decompress(file: Any) -> None:
         codec = partial(imagecodecs.jpeg8_decode, colorspace=space, outcolorspace=space)
     else:
         return
-    frames = np.stack(
-        [codec(frame) for frame in encaps.generate_frames(file.PixelData, number_of_frames=_frames(file))]
-    )
-    file.PixelData, file.PlanarConfiguration = frames.astype(f"<u{file.BitsAllocated // 8}").tobytes(), 0
+    encoded = encaps.generate_frames(file.PixelData, number_of_frames=_frames(file))
+    frames = np.stack([codec(frame) for frame in encoded])
+    file.PixelData = frames.astype(f"<u{file.BitsAllocated // 8}").tobytes()
+    file.PlanarConfiguration = 0
     file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 

@@ -78,7 +78,10 @@ def upright_shape(path: Path, limit: int = MAX_VALUES) -> tuple[int, int]:
         tail = file.read().rpartition(b"IDAT")[2]
         if not any(mark in tail for mark in (b"eXIf", b"Raw profile type", b"XML:com.adobe.xmp")):
             return shape
-    picture = decode(path, limit=limit)
+    return _shape(decode(path, limit=limit))
+
+
+def _shape(picture: Picture) -> tuple[int, int]:
     return picture.values.shape[:2] if isinstance(picture, Raster) else picture.size[::-1]
 
 
@@ -112,7 +115,7 @@ def _scene_header(path: Path, changed: int) -> Header:
 
 
 def _cut(scene: Picture, left: int, top: int, width: int, height: int) -> Picture:
-    rows, columns = scene.values.shape[:2] if isinstance(scene, Raster) else scene.size[::-1]
+    rows, columns = _shape(scene)
     if left + width > columns or top + height > rows:
         raise ValueError(f"the tile leaves its scene of {columns:,} x {rows:,} pixels")
     if isinstance(scene, Raster):
@@ -123,7 +126,9 @@ def _cut(scene: Picture, left: int, top: int, width: int, height: int) -> Pictur
 def _file_header(path: Path) -> Header:
     path, page = _file_and_page(path)
     with path.open("rb") as file:
-        kind, left_out, index = _kind(file), False, 0
+        kind = _kind(file)
+        left_out = False
+        index = 0
         if kind == "dicom":
             return arrays.dicom_header(file)
         if kind == "npy":
@@ -132,7 +137,8 @@ def _file_header(path: Path) -> Header:
             with open_tiff(file, page) as tiff:
                 if not tiff.for_pillow:
                     return tiff.header
-                left_out, index = tiff.header.left_out, tiff.page.index
+                left_out = tiff.header.left_out
+                index = tiff.page.index
         with _open(file, kind, index) as image:
             header = _picture_header(image, file, kind)
             # Pillow turns a TIFF as it opens it. The base class's getexif does not load a PNG's pixels.
@@ -143,7 +149,8 @@ def _file_header(path: Path) -> Header:
 def _decode_file(path: Path, at_least: int | None, limit: int) -> Picture:
     path, page = _file_and_page(path)
     with path.open("rb") as file:
-        kind, index = _kind(file), 0
+        kind = _kind(file)
+        index = 0
         if kind == "dicom":
             return arrays.read_dicom(file, limit)
         if kind == "npy":
@@ -203,7 +210,8 @@ def _file_and_page(path: Path) -> tuple[Path, int | None]:
 
 
 def _kind(file: BinaryIO) -> str | None:
-    kind, size = kind_of(file.read(START)), os.fstat(file.fileno()).st_size
+    kind = kind_of(file.read(START))
+    size = os.fstat(file.fileno()).st_size
     file.seek(0)
     if not size:
         raise ValueError("the file is empty")
@@ -234,7 +242,8 @@ def _past_pillows_limit(read: Callable[[], T]) -> T:
             return read()
         except Image.DecompressionBombError:
             with _limit_lock:
-                usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_SCENE_VALUES // 2  # it refuses twice that
+                usual = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = MAX_SCENE_VALUES // 2  # it refuses twice that
                 try:
                     return read()
                 except Image.DecompressionBombError:

@@ -33,14 +33,15 @@ class Tiff:
             raise ValueError("its pages differ in size; name each in a CSV, as in a.tif#page=1, or save them apart")
         self.page = page = self.stacks[0].keyframe
         planes = sum(stack.size for stack in self.stacks) // (page.imagelength * page.imagewidth)
-        deep, one_page = page.bitspersample > 8 or page.sampleformat == SIGNED, planes == page.samplesperpixel
+        deep = page.bitspersample > 8 or page.sampleformat == SIGNED
+        one_page = planes == page.samplesperpixel
         measurements = page.photometric in (GREY, RGB) and planes > (3 if page.photometric == RGB else 1)
         self.for_pillow = one_page and not (deep or measurements or page.is_subifd)
         self.mode = COLOUR_MODES.get((page.photometric, planes)) if one_page and page.dtype == np.uint16 else None
         claimed = one_page and planes in (2, 4) and tuple(page.extrasamples) in (PREMULTIPLIED, STRAIGHT)
         shape = upright_size(page.imagelength, page.imagewidth, page.tags.valueof(ORIENTATION))
-        bands, deep = (3, False) if self.mode else (planes - claimed, deep)
-        self.header = Header(shape, bands, deep, "claimed" if claimed else "none", left_out)
+        bands = 3 if self.mode else planes - claimed  # CMYK and Lab become 8-bit RGB
+        self.header = Header(shape, bands, deep and not self.mode, "claimed" if claimed else "none", left_out)
 
     def read(self) -> Picture:
         page = self.page

@@ -32,7 +32,8 @@ def probe(path: Path) -> Probe:
         if not container.streams.video:
             raise ValueError("it has no picture")
         stream = container.streams.video[0]
-        ends, count = dict.fromkeys(container.streams, 0.0), 0  # each stream's length, in seconds
+        ends = dict.fromkeys(container.streams, 0.0)  # each stream's length, in seconds
+        count = 0
         for packet in container.demux():
             if packet.size and (start := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = (start - (packet.stream.start_time or 0) + (packet.duration or 0)) * packet.time_base
@@ -52,7 +53,9 @@ def read_frame(path: Path, number: int) -> Image.Image:
     """Upright, in the shape that players show. Each thread keeps its place, so reading in order never restarts."""
     source = path, path.stat().st_mtime_ns
     if getattr(_cursor, "source", None) != source or _cursor.number >= number:
-        _cursor.source, _cursor.frames, _cursor.number = source, enumerate(_frames(path)), -1
+        _cursor.source = source
+        _cursor.frames = enumerate(_frames(path))
+        _cursor.number = -1
     for place, (frame, stretch) in _cursor.frames:
         _cursor.number = place
         if place == number:

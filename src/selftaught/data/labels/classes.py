@@ -64,10 +64,10 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
     for name in found:
         twin = by_letters.get(_letters(name), name)
         require(twin == name, f"{path} has both {name!r} and {twin!r}. Spell one class one way, or rename one.")
-    strangers = ", ".join(repr(name) for name in found if name not in classes)
-    if strangers:
+    unknown = ", ".join(repr(name) for name in found if name not in classes)
+    if unknown:
         kind = UserError if set(found) & set(classes) else NoClassInCommon
-        raise kind(f"{path} has classes that the training labels lack: {strangers}. Classes match by name.")
+        raise kind(f"{path} has classes that the training labels lack: {unknown}. Classes match by name.")
     index = {name: number for number, name in enumerate(classes)}
     return Labels(files, tuple(classes), np.array([index[name] for name in names]), np.array(groups, dtype=str))
 
@@ -76,16 +76,16 @@ def read_splits(
     train: str | Path, test: str | Path | None, classes: Sequence[str] | None = None
 ) -> tuple[Labels, Labels | None]:
     """Training labels, less those whose group also has test images; and the test labels."""
-    known = read_labels(train, classes)
+    train_labels = read_labels(train, classes)
     if test is None:
-        return known, None
+        return train_labels, None
     require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
-    asked = read_labels(test, known.classes)
-    shared = np.isin(known.groups, asked.groups) & (known.groups != "")
+    test_labels = read_labels(test, train_labels.classes)
+    shared = np.isin(train_labels.groups, test_labels.groups) & (train_labels.groups != "")
     require(not shared.all(), f"Every group in {train} is also in {test}. Test on other groups.")
     if shared.any():
         say(f"Labels that share a group with test images, kept out of training: {shared.sum():,}.")
-    return known.take(~shared), asked
+    return train_labels.take(~shared), test_labels
 
 
 def _letters(name: str) -> str:
@@ -130,9 +130,8 @@ def _csv_rows(path: Path) -> Iterator[tuple[int, str, str, str]]:
             for line, row in islice(enumerate(_table(path, mark), 1), first, None):
                 name, label, group = (unescape("".join(row[at : at + 1]).strip()) for at in columns)
                 if any(end in label + group for end in "\r\n"):
-                    raise UserError(
-                        f"{path}, row {line}: a cell runs over several lines. Join them, or close its quotes."
-                    )
+                    problem = f"{path}, row {line}: a cell runs over several lines."
+                    raise UserError(f"{problem} Join them, or close its quotes.")
                 if label and "".join(row[width:]).strip():
                     raise UserError(
                         f"{path}, row {line} has more cells than row {max(first, 1)}. Name every column in a header, "

@@ -46,52 +46,46 @@ def read_coco(source: str | Path, like: Boxed | None = None) -> Boxed:
         images: dict[Any, dict] = {item["id"]: item | {"boxes": []} for item in content["images"]}
         for item in content["annotations"]:
             x, y, width, height = map(float, item["bbox"])
-            images[item["image_id"]]["boxes"].append(
-                (x, y, width, height, names[item["category_id"]], int(item.get("iscrowd", 0)))
-            )
+            box = x, y, width, height, names[item["category_id"]], int(item.get("iscrowd", 0))
+            images[item["image_id"]]["boxes"].append(box)
         listed = [str(image["file_name"]).replace("\\", "/") for image in images.values()]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from None
     used = sorted({box[4] for image in images.values() for box in image["boxes"]})
     require(used, f"{path} has no boxes.")
     classes = like.classes if like else tuple(used)
-    strangers = ", ".join(repr(name) for name in used if name not in classes)
-    require(not strangers, f"{path} has classes that the training boxes lack: {strangers}. Classes match by name.")
+    unknown = ", ".join(repr(name) for name in used if name not in classes)
+    require(not unknown, f"{path} has classes that the training boxes lack: {unknown}. Classes match by name.")
 
     files = _images(path, listed)
     skipped: list[Skipped] = []
-    shapes, records, boxes = dict(read_all(upright_shape, files, skipped, "Reading images")), list(images.values()), []
+    shapes = dict(read_all(upright_shape, files, skipped, "Reading images"))
     if not shapes:
         raise files.none_readable(skipped)
-    for row, (height, width) in shapes.items():
-        record, where = records[row], f"{path}, {listed[row]}"
-        stated = record.get("width", width), record.get("height", height)
-        require(
-            stated == (width, height),
-            f"{where}: upright, the image is {width} x {height}, not {stated[0]} x {stated[1]}.",
-        )
-        for x, y, w, h, *_ in record["boxes"]:
-            inside = (
-                min(x, y, width - x - w, height - y - h) >= -SLACK and w >= 0 and h >= 0 and np.isfinite([x, y]).all()
-            )
-            require(
-                inside,
-                f"{where}: the box {[x, y, w, h]} leaves the {width} x {height} image. Boxes are x, y, width, height.",
-            )
-        boxes.append(
-            np.array([(*box[:4], classes.index(box[4]), box[5]) for box in record["boxes"]], float).reshape(-1, 6)
-        )
+    records = list(images.values())
+    boxes = [_boxes(records[row], shape, classes, f"{path}, {listed[row]}") for row, shape in shapes.items()]
     return Boxed(Files(files.root, files.names[list(shapes)], skipped), classes, np.array(list(shapes.values())), boxes)
+
+
+def _boxes(record: dict[str, Any], shape: tuple[int, int], classes: tuple[str, ...], where: str) -> np.ndarray:
+    """Check one image's record against its true shape, and return its boxes (M, 6)."""
+    height, width = shape
+    size = f"{width} x {height}"
+    stated = record.get("width", width), record.get("height", height)
+    require(stated == (width, height), f"{where}: upright, the image is {size}, not {stated[0]} x {stated[1]}.")
+    for x, y, w, h, *_ in record["boxes"]:
+        margin = min(x, y, width - x - w, height - y - h)
+        inside = margin >= -SLACK and w >= 0 and h >= 0 and np.isfinite([x, y]).all()
+        require(inside, f"{where}: the box {[x, y, w, h]} leaves the {size} image. Boxes are x, y, width, height.")
+    rows = [(*place, classes.index(name), crowd) for *place, name, crowd in record["boxes"]]
+    return np.array(rows, float).reshape(-1, 6)
 
 
 def _images(path: Path, names: list[str]) -> Files:
     """Beside the file, or where COCO and labelling tools keep images."""
     split = path.stem.rpartition("_")[2]
-    folders = [
-        base / inner
-        for base in (path.parent, path.absolute().parent.parent)
-        for inner in ("", split, f"images/{split}", "images")
-    ]
+    bases = path.parent, path.absolute().parent.parent
+    folders = [base / inner for base in bases for inner in ("", split, f"images/{split}", "images")]
     folder = max(folders, key=lambda folder: sum(map(bool, map(file_finder(folder), names[:20]))))
     found = [name or "" for name in map(file_finder(folder), names)]
     for name, spelled in zip(names, found, strict=True):

@@ -54,7 +54,8 @@ def read_mask(path: Path, binary: bool) -> np.ndarray:
 
 
 def _survey(path: Path, binary: bool) -> tuple[tuple[int, ...], list[int]]:
-    return (mask := read_mask(path, binary)).shape, np.unique(mask).tolist()
+    mask = read_mask(path, binary)
+    return mask.shape, np.unique(mask).tolist()
 
 
 def read_masked(source: str | Path, binary: bool, like: Masked | None = None) -> Masked:
@@ -62,9 +63,9 @@ def read_masked(source: str | Path, binary: bool, like: Masked | None = None) ->
     folder = Path(source).expanduser()
     require(folder.is_dir(), f"{folder} is not a folder. Give one that holds two, such as images and masks.")
     inner = [found for path in visible_folders(folder) if len(found := scan(path))]
-    marks = [found for found in inner if re.search(MASK_WORDS, found.root.name.lower())]
-    require(len(inner) == 2 and len(marks) == 1, f"{folder} must hold two folders, such as images and masks.")
-    images, masks = inner[::-1] if inner[0] is marks[0] else inner
+    mask_folders = [found for found in inner if re.search(MASK_WORDS, found.root.name.lower())]
+    require(len(inner) == 2 and len(mask_folders) == 1, f"{folder} must hold two folders, such as images and masks.")
+    images, masks = inner[::-1] if inner[0] is mask_folders[0] else inner
     stems = {name: stem(name) for name in masks}
     bare = {re.sub(f"(?i)[_.-]({MASK_WORDS})$", "", key): name for name, key in stems.items()}
     by_stem = bare | {key: name for name, key in stems.items()}
@@ -78,25 +79,23 @@ def read_masked(source: str | Path, binary: bool, like: Masked | None = None) ->
     if not shapes:
         raise images.none_readable(skipped)
     images = Files(images.root, images.names[list(shapes)], skipped)
-    masks, values = Files.of(masks.root, [paired[name] for name in images]), set[int]()
+    masks = Files.of(masks.root, [paired[name] for name in images])
+    values: set[int] = set()
     damaged: list[Skipped] = []
-    survey = partial(_survey, binary=binary)
-    for (row, (shape, held)), size in zip(
-        read_all(survey, masks, damaged, "Reading masks"), shapes.values(), strict=False
-    ):
+    surveys = read_all(partial(_survey, binary=binary), masks, damaged, "Reading masks")
+    for (row, (shape, held)), size in zip(surveys, shapes.values(), strict=False):
         if damaged:
             break
-        path, new = masks.root / masks.name(row), {*held} - {*like.values, IGNORED} if like else {}
-        require(
-            shape == size,
-            f"The mask {path} is {shape[1]} x {shape[0]}, but its image is {size[1]} x {size[0]}. Resize it.",
-        )
+        path = masks.root / masks.name(row)
+        problem = f"The mask {path} is {shape[1]} x {shape[0]}, but its image is {size[1]} x {size[0]}."
+        require(shape == size, f"{problem} Resize it.")
+        new = {*held} - {*like.values, IGNORED} if like else {}
         require(not new, f"The mask {path} has values that no training mask has: {sorted(new)[:5]}.")
         values |= {*held}
         require(len(values) < IGNORED, f"With {path}, the masks have over 254 values. Save them unsmoothed, as PNG.")
     if damaged:
         raise UserError(f"Cannot read the mask {masks.root / damaged[0].path} ({damaged[0].reason}). Save it as PNG.")
-    # Beside two or more classes, 255 marks borders and unlabelled pixels. In colour masks, it is white.
+    # Beside two or more classes, 255 mask_folders borders and unlabelled pixels. In colour masks, it is white.
     values -= {IGNORED} if len(values) > 2 and max(values) < COLOUR else set()
     require(like or len(values) > 1, f"The masks in {masks.root} have only one value, so there is nothing to learn.")
     return Masked(images, masks, like.values if like else tuple(sorted(values)), binary)

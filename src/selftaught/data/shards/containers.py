@@ -33,7 +33,8 @@ class Tar:
         with file.open() as content, tarfile.open(fileobj=content, mode="r:") as tar:
             for members in _samples(tar):
                 start = start if count else members[0].offset
-                end, count = members[-1].offset_data + members[-1].size, count + len(members)
+                end = members[-1].offset_data + members[-1].size
+                count += len(members)
                 if count >= MOST_IMAGES or end - start >= MOST_BYTES:
                     yield start, end, count
                     count = 0

@@ -62,12 +62,13 @@ class Shards:
 
     def sample(self) -> Files:
         """Images from all over the set, as files. They set the size and the scale, and serve monitors and reports."""
-        folder, blocks = self.root / "sample", np.sort(sample_rows(len(self.blocks), SAMPLED_BLOCKS)).tolist()
+        folder = self.root / "sample"
+        blocks = np.sort(sample_rows(len(self.blocks), SAMPLED_BLOCKS)).tolist()
 
         def unpack(block: int) -> list[str]:
-            images, names = self.read(block), list[str]()
-            if isinstance(images, Skipped):  # training names it
-                return names
+            if isinstance(images := self.read(block), Skipped):  # training names it
+                return []
+            names = []
             for row in sample_rows(len(images), math.ceil(SAMPLED_IMAGES / len(blocks))):
                 name, content = images[row]
                 names.append(f"{self.firsts[block] + row} {quote(os.fsencode(name), ' ')[-150:]}")  # never a path

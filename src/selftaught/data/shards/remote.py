@@ -33,7 +33,7 @@ class Remote(NamedTuple):
                 raise OSError("it ends early")
             return content
 
-        return _patiently(self.url, fetch)
+        return _with_retries(self.url, fetch)
 
     @property
     def name(self) -> str:
@@ -49,16 +49,16 @@ def expand(pattern: str) -> list[str]:
             return [url.removesuffix(path) + found for found in paths]
         return [system.unstrip_protocol(found) for found in paths]
 
-    return [url for part in braceexpand(pattern, escape=False) for url in _patiently(part, partial(matches, part))]
+    return [url for part in braceexpand(pattern, escape=False) for url in _with_retries(part, partial(matches, part))]
 
 
 def describe(url: str) -> Remote:
-    def ask(system: Any, path: str) -> Remote:
+    def request(system: Any, path: str) -> Remote:
         facts = system.info(path)
         require(facts["size"] is not None, f"The server does not tell the size of {without_secrets(url)}.")
         return Remote(url, facts["size"], str([facts.get(key) for key in ("ETag", "etag", "Last-Modified", "mtime")]))
 
-    return _patiently(url, ask)
+    return _with_retries(url, request)
 
 
 def without_secrets(url: str) -> str:
@@ -66,7 +66,7 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
 
 
-def _patiently(url: str, request: Callable[[Any, str], T]) -> T:
+def _with_retries(url: str, request: Callable[[Any, str], T]) -> T:
     try:
         system, path = fsspec.url_to_fs(url)
     except Exception as error:  # some file systems connect at once
@@ -98,7 +98,8 @@ def _may_pass(error: BaseException) -> bool:
 
 class _Ranges(io.RawIOBase):
     def __init__(self, file: Remote) -> None:
-        self.file, self.place = file, 0
+        self.file = file
+        self.place = 0
 
     def readable(self) -> bool:
         return True

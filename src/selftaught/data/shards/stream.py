@@ -39,13 +39,15 @@ class Stream:
     """Batches like those of `sample`. An image that cannot be read is named, and another takes its place."""
 
     def __init__(self, shards: Shards, sample: Images, batch_size: int, lanes: int) -> None:
-        self.shards, self.sample, self.batch_size, self.lanes = shards, sample, batch_size, min(lanes, batch_size)
-        self.pixels, self.shape, self.dtype = (
-            sample.store.pixels,
-            sample.store.images.shape[1:],
-            sample.store.images.dtype,
-        )
-        self.device, self.unread = sample.device, dict[Skipped, None]()
+        self.shards = shards
+        self.sample = sample
+        self.batch_size = batch_size
+        self.lanes = min(lanes, batch_size)
+        self.pixels = sample.store.pixels
+        self.shape = sample.store.images.shape[1:]  # (C, S, S)
+        self.dtype = sample.store.images.dtype
+        self.device = sample.device
+        self.unread: dict[Skipped, None] = {}  # a set that keeps its order
         self.following = np.arange(len(shards.blocks))  # the block after each, in this epoch
         self.held: dict[int, Future] = {}
         self.pool: ThreadPoolExecutor | None = None
@@ -63,7 +65,8 @@ class Stream:
         return [*self.shards.skipped, *self.unread]
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        blocks, firsts = rng.permutation(len(self.following)), self.shards.firsts
+        blocks = rng.permutation(len(self.following))
+        firsts = self.shards.firsts
         self.following[blocks] = np.roll(blocks, -1)
         sequence = np.concatenate([rng.permutation(np.arange(*firsts[b : b + 2], dtype=np.uint32)) for b in blocks])
         steps = len(self) // self.batch_size
@@ -75,7 +78,8 @@ class Stream:
         blocks = np.searchsorted(self.shards.firsts, items, "right") - 1
         needed = np.unique(blocks)
         self.hold([*needed.tolist(), *self.following[needed].tolist()])
-        images, aspects = np.empty((len(items), *self.shape), self.dtype), np.empty(len(items), np.float32)
+        images = np.empty((len(items), *self.shape), self.dtype)
+        aspects = np.empty(len(items), np.float32)
         for block in needed.tolist():
             rows = items[blocks == block] - self.shards.firsts[block]
             images[blocks == block], aspects[blocks == block] = (part[rows] for part in self.held[block].result())
