@@ -1,4 +1,4 @@
-"""Dealing out batches. The training loop reads any `Source`: images, and so also clips or sentences."""
+"""This module makes batches. The training loop reads any `Source`, whether of images, clips or sentences."""
 
 import math
 from typing import Protocol
@@ -13,17 +13,23 @@ Batch = dict[str, Tensor]
 
 
 class Source(Protocol):
+    """A source is what the training loop reads: it orders each epoch's items, and turns items into batches."""
+
     def __len__(self) -> int: ...
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """The items of one epoch."""
+        """Return the items of one epoch, in the order in which to train on them."""
 
     def batch(self, items: np.ndarray) -> Batch:
-        """Tensors on the training device, each with one row for each item."""
+        """Return named tensors on the training device, each with one row for each item."""
 
 
 class Images:
-    """Batches of `images` as stored, their `aspect`, their `index` in this source and, if given, `labels`."""
+    """This source gives the stored images at `rows`.
+
+    A batch has `images` as stored, their `aspect`, their `index` in this source and, if given, their `labels`. With
+    labels, each class comes up equally often.
+    """
 
     def __init__(
         self, store: Store, device: torch.device, rows: np.ndarray | None = None, labels: np.ndarray | None = None
@@ -42,7 +48,7 @@ class Images:
         return type(self), (*self.elsewhere(), self.labels)
 
     def elsewhere(self) -> tuple[Store, torch.device, np.ndarray]:
-        """What another process builds its own from, on its own GPU."""
+        """Return the arguments from which another process builds this source on its own GPU."""
         return self.store, torch.device(self.device.type), self.rows
 
     def __len__(self) -> int:
@@ -58,11 +64,12 @@ class Images:
         return batch if self.labels is None else batch | {"labels": self.send(self.labels[items])}
 
     def send(self, array: np.ndarray) -> Tensor:
+        """Copy an array to this source's device."""
         return to_device(array, self.device)
 
 
 class WithTargets(Images):
-    """Images with `targets`: a mask, or a table of boxes, for each."""
+    """This source adds `targets` to each batch: a mask, or a table of boxes, for each image."""
 
     def __init__(self, store: Store, device: torch.device, rows: np.ndarray, targets: np.ndarray) -> None:
         super().__init__(store, device, rows)
@@ -76,7 +83,7 @@ class WithTargets(Images):
 
 
 class Mixed:
-    """Batches of unlabelled images, whose `labels` are -1, that end in a share of labelled ones."""
+    """This source fills the last `share` of each batch with labelled images. The others' `labels` are -1."""
 
     def __init__(self, unlabelled: Images, labelled: Images, share: float = 0.25) -> None:
         self.unlabelled = unlabelled
@@ -87,7 +94,7 @@ class Mixed:
         return len(self.unlabelled)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """(N, 2): each place has an item of both kinds, and its position in the batch decides which is used."""
+        """Return (N, 2): an unlabelled and a labelled item for each place. Its position in the batch picks one."""
         rounds = [self.labelled.order(rng) for _ in range(math.ceil(len(self) / len(self.labelled)))]
         return np.stack([self.unlabelled.order(rng), np.concatenate(rounds)[: len(self)]], axis=1)
 
@@ -100,7 +107,7 @@ class Mixed:
 
 
 def evenly_by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An epoch in which each class comes up equally often: small ones repeat, and large ones are sampled."""
+    """Return an epoch in which each class comes up equally often: small ones repeat, and large ones are sampled."""
     order = np.argsort(labels, kind="stable")
     classes = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
     drawn = [np.resize(rng.permutation(rows), math.ceil(len(labels) / len(classes))) for rows in classes]
@@ -108,6 +115,6 @@ def evenly_by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """From pinned memory, a copy to a GPU does not wait for the work queued there."""
+    """Copy an array to a device. A copy to a GPU goes through pinned memory, so it does not wait for queued work."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

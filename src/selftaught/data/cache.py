@@ -1,4 +1,4 @@
-"""The folder that holds the stores, and its cap."""
+"""This module manages the cache: the folder that holds decoded images, and the cap on its size."""
 
 import hashlib
 import os
@@ -20,21 +20,23 @@ LOCK = "lock"
 
 
 def cache_folder() -> Path:
+    """Return the folder that `SELFTAUGHT_CACHE` names, or else the user's usual cache folder."""
     return Path(os.environ.get("SELFTAUGHT_CACHE") or user_cache_path("selftaught"))
 
 
 def cap() -> float:
+    """Return the most bytes that the cache may hold."""
     return 1e9 * convert("SELFTAUGHT_CACHE_GB", os.environ.get("SELFTAUGHT_CACHE_GB") or CAP_GB, float)
 
 
 def root_for(version: int, stamp: str) -> Path:
-    """The folder of the set of images that `stamp` tells from all others."""
+    """Return the cache's folder for the set of images that `stamp` identifies."""
     return cache_folder() / f"{version}-{hashlib.sha256(stamp.encode()).hexdigest()[:24]}"
 
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """The folder of one set of images, to this process alone."""
+    """Hold the folder of one set of images for this process alone, and wait if another process has it."""
     root.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds copies of the user's images
     lock = FileLock(root / LOCK)
     try:
@@ -48,7 +50,10 @@ def locked(root: Path) -> Iterator[None]:
 
 
 def stores() -> dict[Path, int]:
-    """Each set of images' folder and its bytes, the least recently used first. Nothing else there is ours to delete."""
+    """Return the bytes in each image set's folder, the least recently used first.
+
+    Other files are not ours to delete.
+    """
     ours = [path for path in cache_folder().glob("*-*") if re.fullmatch(r"\d+-[0-9a-f]{24}", path.name)]
     return {root: _size(root) for root in sorted(ours, key=os.path.getmtime)}
 

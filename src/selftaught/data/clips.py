@@ -1,4 +1,4 @@
-"""Frames in their order: those of each video, or of each folder of numbered images."""
+"""This module finds the frames of videos, or of folders of numbered images, and makes clips of them."""
 
 import re
 from itertools import chain
@@ -19,7 +19,7 @@ FRAMES_A_SECOND = {"images": 5, "clips": 15}
 
 
 def find_frames(path: str | Path, reads: str = "images") -> Files:
-    """The images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
+    """Return the images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
     files = find_images(path, VIDEO_SUFFIXES)
     is_video = np.array([name.lower().endswith(VIDEO_SUFFIXES) for name in files], bool)
     if not is_video.any():
@@ -36,7 +36,10 @@ def find_frames(path: str | Path, reads: str = "images") -> Files:
 
 
 class Clips(Images):
-    """Item i + k * len(self) is frame i, whose `clip` is the five frames around it, at steps of k + 1."""
+    """This source adds a `clip` of five frames to each image.
+
+    Item i + k * len(self) is frame i, and its clip is the five frames around it, at steps of k + 1.
+    """
 
     def __init__(self, store: Store, device: torch.device, rows: np.ndarray, most_gap: int) -> None:
         keys = [_clip_and_place(store.files.name(row)) for row in rows]
@@ -58,7 +61,7 @@ class Clips(Images):
         )
 
     def change(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """The mean difference between those rows of the store."""
+        """Return the mean absolute difference between the store's rows `first` and `second`, pair by pair."""
         stride = max(1, self.store.images.shape[-1] // 32)
         coarse = self.store.images[:, :, ::stride, ::stride]  # (N, C, about 32, about 32)
         blocks = np.array_split(range(len(first)), 1 + len(first) // 1024)
@@ -69,7 +72,7 @@ class Clips(Images):
         return Clips, (*self.elsewhere(), self.most_gap)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """In proportion to the motion, up to a cap, so that cuts and camera shakes do not crowd the rest out."""
+        """Draw clips in proportion to their motion, up to a cap, so that cuts and shakes do not crowd out the rest."""
         weights = np.minimum(self.motion, np.quantile(self.motion[self.motion > 0], 0.8)).ravel()
         return rng.choice(len(weights), len(self), p=weights / weights.sum())
 
@@ -81,7 +84,7 @@ class Clips(Images):
 
 
 def _clip_and_place(name: str) -> tuple[str, list]:
-    """Numbers count as numbers, so frame9 comes before frame10."""
+    """Return a frame's clip, and a key that sorts by number, so that frame9 comes before frame10."""
     file, frame = split_frame(name)
     parts = re.split(r"(\d+)", name.rpartition("/")[2])
     place = [int(part) if number % 2 else part for number, part in enumerate(parts)]

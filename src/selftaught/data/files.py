@@ -1,4 +1,4 @@
-"""Finding image files."""
+"""This module finds image files, and holds lists of them."""
 
 import hashlib
 import json
@@ -37,6 +37,8 @@ RARE = (ARRAYS, *TIFF_SUFFIXES)
 
 @dataclass(frozen=True)
 class Skipped:
+    """This records a file that was left out, and the reason to show the user."""
+
     path: str
     reason: str
 
@@ -46,6 +48,7 @@ class Unavailable(Skipped):
 
 
 def report_skipped(skipped: list[Skipped]) -> None:
+    """Warn of the first ten skipped files, and count the rest."""
     for item in skipped[:10]:
         warn(f"Skipped {item.path}: {item.reason}")
     if len(skipped) > 10:
@@ -54,7 +57,10 @@ def report_skipped(skipped: list[Skipped]) -> None:
 
 @dataclass(frozen=True)
 class Files:
-    """Paths relative to `root`, held as one array of bytes so that millions stay small."""
+    """This is a list of images, by their paths relative to `root`. A name may also be a tile, a page or a frame.
+
+    The names are held as one array of bytes, so that millions stay small.
+    """
 
     root: Path
     names: np.ndarray
@@ -62,6 +68,7 @@ class Files:
 
     @classmethod
     def of(cls, root: Path, names: Iterable[str], skipped: Iterable[Skipped] = ()) -> "Files":
+        """Build the list from names that are strings."""
         return cls(root, np.array([os.fsencode(name) for name in names], dtype="S"), list(skipped))
 
     def __len__(self) -> int:
@@ -74,13 +81,15 @@ class Files:
         return os.fsdecode(self.names[row])
 
     def take(self, rows: np.ndarray) -> "Files":
+        """Return the files at these rows, or where this mask is true."""
         return Files(self.root, self.names[rows], self.skipped)
 
     def sample(self, count: int) -> "Files":
+        """Return a fixed random choice of up to `count` files, in their order."""
         return self.take(np.sort(sample_rows(len(self), count)))
 
     def stamp(self) -> str:
-        """Changes when a file is added, removed, renamed, written to or made readable."""
+        """Return a digest that changes when a file is added, removed, renamed, written to or made readable."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()) + self.names.tobytes())
         for name, _ in groupby(map(file_of, self)):
             status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path each doubles the time
@@ -104,6 +113,7 @@ class Files:
                 yield ""
 
     def none_readable(self, skipped: list[Skipped]) -> UserError:
+        """Return the error to raise when every file was skipped."""
         if len(skipped) == 1:
             return UserError(f"Cannot use {self.root / skipped[0].path}: {skipped[0].reason}.")
         examples = "; ".join(f"{item.path}: {item.reason}" for item in skipped[:3])
@@ -111,18 +121,21 @@ class Files:
 
 
 def stem(name: str) -> str:
-    """The path without its extension. A number is none: scanners name their files 1.2.840.5."""
+    """Return the path without its extension. A number is no extension, since scanners name files as in 1.2.840.5."""
     path = PurePosixPath(name)
     return name if path.suffix[1:].isdecimal() else str(path.with_suffix(""))
 
 
 def folded(text: str) -> str:
-    """The same for names that Windows or macOS takes to be the same."""
+    """Return a form of `text` that is equal for all names that Windows or macOS takes to be the same."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
 def file_finder(root: Path) -> Callable[[str], str | None]:
-    """Gives a path as it is spelled below `root`, whatever its slashes, letter case and form of accents; or None."""
+    """Return a function that gives a path's true spelling below `root`, or None if there is no such file.
+
+    The path that it takes may differ in its slashes, its letter case and the form of its accents.
+    """
 
     @cache
     def listing(folder: Path) -> dict[str, list[str]]:
@@ -150,12 +163,15 @@ def file_finder(root: Path) -> Callable[[str], str | None]:
 
 
 def sample_rows(total: int, count: int) -> np.ndarray:
-    """A fixed random choice of up to `count` rows, in random order."""
+    """Return a fixed random choice of up to `count` of `total` rows, in random order."""
     return np.random.default_rng(0).choice(total, min(total, count), replace=False)
 
 
 def find_images(path: str | Path, also: tuple[str, ...] = ()) -> Files:
-    """The visible image files below a folder, and those that end in `also`, sorted; or one file."""
+    """Return the visible images below a folder, sorted, or the one file at `path`. It is an error to find none.
+
+    Files with the endings in `also` count too.
+    """
     root = Path(path).expanduser()
     is_url = re.match(r"\w{2,}:/", str(path))  # which may hold a password, so it is not repeated
     require(root.exists() or not is_url, "Only pretrain reads from a URL. Give the path of a folder of images.")
@@ -171,7 +187,7 @@ def find_images(path: str | Path, also: tuple[str, ...] = ()) -> Files:
 
 
 def scan(root: Path, also: tuple[str, ...] = ()) -> Files:
-    """As `find_images`, of a folder that may have none."""
+    """Return the images below a folder as `find_images` does, but accept a folder that has none."""
     walk = _Walk((*SUFFIXES, ARRAYS, *also))
     names = sorted(walk.names(root, "", frozenset(root.resolve().parents)))
     names = [name for name in names if name not in walk.made] if walk.made else names
@@ -181,6 +197,7 @@ def scan(root: Path, also: tuple[str, ...] = ()) -> Files:
 
 
 def visible_folders(folder: Path) -> list[Path]:
+    """Return the folders directly in `folder`, sorted, without hidden ones and those that systems add."""
     return sorted(path for path in folder.iterdir() if not _hidden(path.name) and path.is_dir())
 
 
@@ -199,7 +216,7 @@ def _made(folder: Path) -> set[str]:
 
 
 def _in_pages(root: Path, names: list[str]) -> list[str]:
-    """Pages of different sizes become images. Opening each TIFF is slow, so a sample tells whether to."""
+    """List a TIFF's pages as images where they differ in size. Opening TIFFs is slow, so a sample goes first."""
     tiffs = [name for name in names if name.lower().endswith(TIFF_SUFFIXES)]
     if not any(separate_pages(root / tiffs[row]) for row in sample_rows(len(tiffs), 256)):
         return names

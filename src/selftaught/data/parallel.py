@@ -1,4 +1,4 @@
-"""Running a reader over many files on every core, in order and in bounded memory."""
+"""This module runs a reader over many files on every core, in order and in bounded memory."""
 
 import signal
 from collections import deque
@@ -55,6 +55,7 @@ def read_all(
 
 
 def read_some(read: Callable[[Path], T], files: Files) -> list[T | Skipped]:
+    """Read these files in the calling thread. A file that fails gives a `Skipped` in place of its result."""
     results: list[T | Skipped] = []
     for name in files:
         try:

@@ -1,4 +1,4 @@
-"""How a file's values become a square of numbers from 0 to 1. Training, embedding and exports share this rule."""
+"""This module turns a file's values into a square of numbers from 0 to 1, for training, embedding and exports alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ LUMA = (0.299, 0.587, 0.114)
 
 @dataclass(frozen=True)
 class Pixels:
-    """8-bit files span 0 to 255. Deeper ones span `low` to `high` in each band, and are clipped there."""
+    """This is the rule by which a model reads files: how many channels, from which bands, and on what scale.
+
+    8-bit files span 0 to 255. Deeper ones span `low` to `high` in each band, and are clipped there.
+    """
 
     channels: int
     low: tuple[float, ...] | None = None
@@ -26,11 +29,12 @@ class Pixels:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pixels":
+        """Build the rule from its fields as JSON holds them."""
         low, high, bands = (record.get(key) and tuple(record[key]) for key in ("low", "high", "bands"))
         return cls(record["channels"], low, high, record["reads_8_bit"], bands)
 
     def read(self, path: Path, side: int | None, quick: bool = False) -> tuple[np.ndarray, float]:
-        """The whole image as (channels, side, side), or as it is, and its width over its height.
+        """Return the whole image as (channels, side, side), and its width over its height. No `side` keeps its size.
 
         The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
         """
@@ -49,7 +53,7 @@ class Pixels:
         return square / np.float32(255) if self.high else square, picture.width / picture.height
 
     def _unit(self, raster: Raster) -> Iterator[np.ndarray]:
-        """Each channel as (H, W) from 0 to 1; one at a time, since a large image's floats would fill the memory."""
+        """Yield each channel as (H, W) from 0 to 1. All of a large image's floats at once would fill the memory."""
 
         def band(numbers: int | slice) -> np.ndarray:
             return measurements(raster._replace(values=raster.values[..., numbers]))
@@ -88,7 +92,7 @@ class Pixels:
 
 
 def measurements(raster: Raster) -> np.ndarray:
-    """A copy of the values as float32, with NaN where there is no data."""
+    """Return a copy of the values as float32, with NaN where there is no data."""
     with np.errstate(over="ignore"):  # the lowest float64 is a usual no-data value
         values = np.array(raster.values, np.float32, order="C")
         if raster.values.dtype.kind == "f":
@@ -99,6 +103,7 @@ def measurements(raster: Raster) -> np.ndarray:
 
 
 def full_scale(values: np.ndarray) -> float:
+    """Return the value that means white in this array's type: 1 for floats, and the largest for integers."""
     return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
 
 

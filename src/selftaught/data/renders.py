@@ -1,4 +1,4 @@
-"""A user's renders, with their depth, normals and edges, dealt out beside the real images."""
+"""This module reads a user's synthetic renders, with their depth, normals and edges, to go beside real images."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ NO_SURFACE = 65_000  # renderers mark the sky with a depth beyond this, or with 
 
 
 class WithRenders(Images):
-    """Item i + k * len(self) is the real image i and the render k."""
+    """This source adds a random render to each real image. Item i + k * len(self) is the image i and the render k."""
 
     def __init__(self, real: Images, layers: dict[str, Store]) -> None:
         vars(self).update(vars(real))  # building them again would put a second copy on the GPU
@@ -39,7 +39,10 @@ class WithRenders(Images):
 
 
 def read_renders(folder: Path, side: int) -> dict[str, Store]:
-    """Files belong together if their paths agree but for the extension. Normals span -1 to 1 over the file's range."""
+    """Return a store for each layer in `folder`: render, depth, normal and perhaps edge.
+
+    Files belong together if their paths agree but for the extension. Normals span -1 to 1 over the file's range.
+    """
     needed = [name for name in ("image", "depth", "normal") if not (folder / name).is_dir()]
     require(not needed, f"{folder} lacks the folders {', '.join(needed)}. Renders need image, depth and normal.")
     found = {layer: find_images(folder / name) for layer, name in FOLDERS.items() if (folder / name).is_dir()}
@@ -57,7 +60,7 @@ def read_renders(folder: Path, side: int) -> dict[str, Store]:
 
 
 def _unstretched(files: Files, layer: str) -> Pixels:
-    """Zero must stay zero, in a depth as in a normal."""
+    """Return a rule for reading a layer that keeps zero at zero, as depths and normals need."""
     pixels = survey(files)
     require(layer != "normal" or pixels.channels == 3, f"The files in {files.root} must have three bands: x, y, z.")
     if not pixels.high:

@@ -1,4 +1,4 @@
-"""Text: sentences, one on each line; pairs of them, in a table; and batches of their tokens."""
+"""This module reads sentences, or tables of pairs of them, and makes batches of their tokens."""
 
 import csv
 import hashlib
@@ -21,15 +21,18 @@ MOST_BYTES = 2**31
 
 @dataclass(frozen=True)
 class Text:
+    """This holds the rows of a text file or of a table, and the pairs' scores if it has them."""
+
     rows: list[tuple[str, ...]]  # a sentence; or two that mean the same, and perhaps a third that does not
     scores: np.ndarray | None = None  # of pairs, for how alike they are
 
     @property
     def sentences(self) -> list[str]:
+        """Return the sentences of all rows in one list."""
         return [sentence for row in self.rows for sentence in row]
 
     def alike(self) -> "Text":
-        """Of scored pairs, those in the top fifth of the scale."""
+        """Return the pairs whose score is in the top fifth of the scale, or all rows if there are no scores."""
         if self.scores is None:
             return self
         least = self.scores.min() + 0.8 * np.ptp(self.scores)
@@ -37,10 +40,12 @@ class Text:
 
 
 def pair_hash(row: tuple[str, ...]) -> str:
+    """Return a digest of a row's first two sentences, in either order."""
     return hashlib.sha256(repr(sorted(row[:2])).encode()).hexdigest()[:12]
 
 
 def read_text(source: str | Path) -> Text:
+    """Read a text file with a sentence on each line, or a CSV or TSV of pairs."""
     path = Path(source).expanduser()
     require(path.is_file(), f"{path} is not a file. Give a text file with a sentence on each line, or a CSV of pairs.")
     require(path.stat().st_size <= MOST_BYTES, f"{path} is over {MOST_BYTES // 2**30} GB. Give a part of it.")
@@ -87,7 +92,7 @@ def _number(cell: str) -> float:
 
 
 class Sentences:
-    """Batches of `tokens` (batch, sentences in a row, length), where -1 is padding."""
+    """This source gives batches of `tokens` (batch, sentences in a row, length), where -1 is padding."""
 
     def __init__(
         self, text: Text, tokenise: Callable[[Sequence[str]], list[list[int]]], batch_size: int, device: torch.device
@@ -105,7 +110,7 @@ class Sentences:
         return len(self.lengths)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """Each batch has sentences of about one length, so little of it is padding."""
+        """Order an epoch so that each batch has sentences of about one length, and so little padding."""
         items = rng.permutation(len(self))
         size = self.batch_size
         whole = len(items) // size * size

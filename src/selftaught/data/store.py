@@ -1,4 +1,4 @@
-"""The store: images decoded once into a memory-mapped array in the user's cache, shared by runs."""
+"""This module decodes images once, into a memory-mapped array in the user's cache that runs share."""
 
 import hashlib
 import json
@@ -30,6 +30,8 @@ CHECKED_IMAGES, CHECKED_BYTES = 256, 2**24  # at most, each time a store is open
 
 @dataclass(frozen=True)
 class Store:
+    """A store holds a set of images, decoded and resized to squares, in an array that is mapped from the cache."""
+
     files: Files  # those that were read; `files.skipped` has the others
     images: np.ndarray  # (N, channels, side, side), uint8 or int16, from 0 to the type's largest value
     aspects: np.ndarray  # (N,) width over height before squaring
@@ -47,10 +49,11 @@ class Store:
 
     @property
     def digest(self) -> str:
+        """Return a digest of the stored images, in their order."""
         return hashlib.sha256(self.hashes.tobytes()).hexdigest()
 
     def statistics(self, rows: np.ndarray | None = None) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Each channel's mean and deviation, on the scale of 0 to 1."""
+        """Return each channel's mean and deviation over a sample of `rows`, on the scale of 0 to 1."""
         rows = np.arange(len(self)) if rows is None else rows
         rows = rows[sample_rows(len(rows), max(16, 2**23 // self.images[0].size))]
         sample = self.images[np.sort(rows)] / np.iinfo(self.images.dtype).max
@@ -113,6 +116,7 @@ def _dtype(pixels: Pixels) -> np.dtype:
 
 
 def as_stored(path: Path, pixels: Pixels, side: int) -> tuple[bytes, float]:
+    """Return the bytes that a store holds for one file, and the image's width over its height."""
     image, aspect = pixels.read(path, side, quick=True)
     if pixels.high:
         image = (image * np.iinfo(np.int16).max).round().astype(np.int16)
@@ -151,7 +155,7 @@ def _build(folder: Path, files: Files, side: int, pixels: Pixels) -> None:
 
 
 def _load(folder: Path, files: Files, side: int, pixels: Pixels) -> Store:
-    """Reading every image would be slow. A later write shows in the file's time, and wide damage in a sample."""
+    """Map a store and check it cheaply: a later write shows in the file's time, and wide damage in a sample."""
     with np.load(folder / "index.npz") as index:
         aspects, hashes, reasons, written = (index[name] for name in ("aspects", "hashes", "skipped", "written"))
     skipped = files.skipped + [Skipped(**item) for item in json.loads(reasons.item())]

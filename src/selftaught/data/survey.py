@@ -1,4 +1,4 @@
-"""What a set of files holds: its image size, bands and range of values."""
+"""This module finds out what a set of files holds: its image size, bands and range of values."""
 
 import math
 import statistics
@@ -22,7 +22,7 @@ FILLS, HUGE = (-9999, -32768, -99999), 1e30  # what stands for no data in files 
 
 
 def typical_side(files: Files) -> int:
-    """The median image's side, were it square."""
+    """Return the side of a square with the median image's area."""
     skipped: list[Skipped] = []
     for part in (files.sample(SAMPLE), files):
         skipped.clear()
@@ -65,7 +65,7 @@ def survey(files: Files, bands: tuple[int, ...] | None = None, skipped: list[Ski
 
 
 def _decisive(files: Files) -> Files:
-    """Those whose headers could change how the set is read. After one JPEG in colour, no other JPEG can."""
+    """Return the files whose headers could change how the set is read. After one colour JPEG, no other JPEG can."""
     jpeg = np.fromiter((name.lower().endswith((".jpg", ".jpeg")) for name in files), bool, len(files))
     some = np.flatnonzero(jpeg)[sample_rows(jpeg.sum(), SAMPLE)]
     headers = read_all(read_header, files.take(some), [], "Reading headers")
@@ -76,7 +76,7 @@ def _decisive(files: Files) -> Files:
 
 
 def some_values(path: Path, bands: tuple[int, ...] | None = None) -> tuple[np.ndarray, float, Alpha]:
-    """Some 50,000 of a file's values as (pixels, bands), their type's full scale, and whether the last is alpha."""
+    """Return some 50,000 of a file's values as (pixels, bands), their type's full scale, and the kind of alpha."""
     raster = only_bands(decode(path), bands)
     assert isinstance(raster, Raster)
     stride = math.ceil(math.sqrt(raster.values.size / 50_000))

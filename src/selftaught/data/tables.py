@@ -1,4 +1,4 @@
-"""CSV cells that stay text in a spreadsheet, and come back as typed."""
+"""This module writes CSV cells that stay text in a spreadsheet, and reads them back as they were typed."""
 
 import csv
 import re
@@ -17,10 +17,12 @@ def escape(cell: str) -> str:
 
 
 def unescape(cell: str) -> str:
+    """Remove the apostrophe that `escape` added."""
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table in one atomic step, with its text escaped."""
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
         writer = csv.writer(file)
         writer.writerow(header)

@@ -1,4 +1,4 @@
-"""Cutting large scenes into tiles, by name alone."""
+"""This module cuts large scenes into tiles. It only names them; the decoder cuts the pixels."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from selftaught.errors import require
 
 
 def in_tiles(files: Files, tile: int | None) -> Files:
-    """`files`, with each one that is larger than `tile` pixels replaced by its tiles."""
+    """Return `files`, with each one that is larger than `tile` pixels replaced by its tiles."""
     if not tile:
         return files
     require(tile >= 8, f"--tile must be at least 8 pixels, but is {tile}.")

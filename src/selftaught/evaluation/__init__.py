@@ -1,4 +1,4 @@
-"""Scores from features."""
+"""This package scores features and predictions."""
 
 from selftaught.evaluation.health import effective_rank, spread
 from selftaught.evaluation.knn import knn_predict

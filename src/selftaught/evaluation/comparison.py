@@ -1,4 +1,4 @@
-"""Comparing classifiers on the same held-out labels, with honest error bars."""
+"""This module compares classifiers on the same held-out labels, with standard errors."""
 
 import math
 from typing import NamedTuple
@@ -7,12 +7,14 @@ import numpy as np
 
 
 class Estimate(NamedTuple):
+    """An estimate is a measured value with its standard error."""
+
     value: float
     error: float  # one standard error
 
 
 def balanced_mean(values: np.ndarray, labels: np.ndarray, units: np.ndarray) -> Estimate:
-    """The mean over classes of each class's mean. Rows of one unit (a slide, a set of copies) count as one sample.
+    """Return the mean over classes of each class's mean. Rows of one unit, such as a slide, count as one sample.
 
     Given the difference of two classifiers' hits, it is the paired comparison.
     """
@@ -26,7 +28,7 @@ def balanced_mean(values: np.ndarray, labels: np.ndarray, units: np.ndarray) -> 
 
 
 def simplest_good(hits: list[np.ndarray], labels: np.ndarray, units: np.ndarray) -> int:
-    """The first candidate that is within one standard error of the best."""
+    """Return the place of the first candidate within one standard error of the best. `hits` goes simplest first."""
     best = max(hits, key=lambda hit: balanced_mean(hit, labels, units).value)
     gaps = (balanced_mean(best - hit, labels, units) for hit in hits)
     return next(number for number, gap in enumerate(gaps) if gap.value <= gap.error)

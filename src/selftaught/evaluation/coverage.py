@@ -1,4 +1,4 @@
-"""Choosing a few rows that stand for many."""
+"""This module chooses a few images that stand for many."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ CLUSTERED = 50_000  # rows at most; a sample this large has the same clusters
 
 
 def representatives(features: Tensor, count: int, seed: int = 0, labelled: Tensor | None = None) -> np.ndarray:
-    """The row at the heart of each of `count` k-means clusters, the largest cluster first.
+    """Return the row nearest the centre of each of `count` k-means clusters, the largest cluster first.
 
     With the features of images `labelled` already, there are that many more clusters, and theirs are passed over.
     """

@@ -1,4 +1,4 @@
-"""Scores of masks and of boxes."""
+"""This module scores masks and boxes."""
 
 import contextlib
 import io
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def overlaps(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: Sequence[str]) -> dict[str, float]:
-    """Each class's intersection over union, over all pixels of all (true, predicted) masks, if it is in either."""
+    """Return the intersection over union of each class that occurs, over all pixels of all (true, predicted) masks."""
     from sklearn.metrics import jaccard_score
 
     count = len(classes)
@@ -22,7 +22,7 @@ def overlaps(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: Sequence[s
 
 
 def average_precision(truth: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> tuple[float, float]:
-    """COCO's AP over overlaps of 0.5 to 0.95, and at 0.5.
+    """Return COCO's average precision over overlaps of 0.5 to 0.95, and at 0.5.
 
     Each image has rows of x, y, width, height and class, which end in 1 for a true crowd, or a found box's confidence.
     """

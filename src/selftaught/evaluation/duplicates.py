@@ -1,4 +1,4 @@
-"""Finding copies of an image, also re-saved or resized ones, by comparing coarse thumbnails in bounded memory."""
+"""This module finds copies of an image, also re-saved or resized ones, by comparing coarse thumbnails."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -17,17 +17,18 @@ BLOCK = 2048
 
 
 def fingerprint(x: Tensor) -> Tensor:
-    """Images (N, C, S, S) from 0 to 1 to (N, C, cells) on the CPU, some 300 numbers each."""
+    """Shrink images (N, C, S, S) from 0 to 1 to thumbnails (N, C, cells) on the CPU, of some 300 numbers each."""
     return F.adaptive_avg_pool2d(x.cpu(), min(x.shape[2], max(6, math.isqrt(300 // x.shape[1])))).flatten(2)
 
 
 def fingerprints(stored: np.ndarray) -> Tensor:
+    """Return the fingerprints of a store's images, which it reads a block at a time."""
     blocks = np.array_split(stored, min(len(stored), math.ceil(stored.size / 2**22)))
     return torch.cat([fingerprint(unit_range(torch.tensor(block))) for block in blocks])
 
 
 def copies(first: Tensor, second: Tensor) -> Iterator[Pairs]:
-    """Rows of `first` and of `second` that show the same picture, a block at a time."""
+    """Yield the rows of the fingerprints `first` and `second` that show the same picture, a block at a time."""
     limit = _limit(first if len(first) >= len(second) else second)
     # Copies are about equally bright, so each block need only meet those of its own brightness.
     light_a, order_a = first.mean((1, 2)).sort()
@@ -42,6 +43,7 @@ def copies(first: Tensor, second: Tensor) -> Iterator[Pairs]:
 
 
 def has_copy(prints: Tensor, among: Tensor) -> np.ndarray:
+    """Tell for each of the fingerprints `prints` whether it has a copy in `among`."""
     found = np.zeros(len(prints), bool)
     for rows, _ in copies(prints, among):
         found[rows] = True
@@ -49,7 +51,7 @@ def has_copy(prints: Tensor, among: Tensor) -> np.ndarray:
 
 
 def join(units: np.ndarray, pairs: Iterable[Pairs]) -> np.ndarray:
-    """Each row's number, from `units`, after the units of all paired rows are merged."""
+    """Merge the units of all paired rows, and return each row's new unit. Rows of one unit belong together."""
     from scipy.sparse import coo_array, csgraph
 
     for first, second in pairs:
@@ -61,7 +63,7 @@ def join(units: np.ndarray, pairs: Iterable[Pairs]) -> np.ndarray:
 
 
 def sets_of(files: Files, units: np.ndarray) -> list[list[str]]:
-    """The names in each unit that has several."""
+    """Return the file names in each unit that has more than one."""
     sets: dict[int, list[str]] = {}
     for row in np.flatnonzero(np.bincount(units)[units] > 1).tolist():
         sets.setdefault(units[row], []).append(files.name(row))
@@ -69,7 +71,7 @@ def sets_of(files: Files, units: np.ndarray) -> list[list[str]]:
 
 
 def _with_reach(prints: Tensor, limit: float) -> tuple[Tensor, Tensor]:
-    """Vectors whose distance is the root mean square difference, and how far from each a copy can lie."""
+    """Return vectors whose distance is the root mean square difference, and how far from each a copy can lie."""
     contrast = (prints - prints.mean(2, keepdim=True)).square().mean((1, 2)).sqrt()
     vectors = prints.flatten(1).double()  # in fp32, rounding would hide whether two are identical
     return vectors / math.sqrt(vectors.shape[1]), (TOLERANCE * contrast).clamp(max=limit) + 1e-6

@@ -1,4 +1,4 @@
-"""Nearest neighbours by cosine, in bounded memory."""
+"""This module finds nearest neighbours by cosine, in bounded memory."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ BLOCK = 2**24  # similarities held at once
 
 
 def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The cosines and the rows of each query's `k` nearest in `bank`, best first: both (queries, k)."""
+    """Return the cosines and the rows of each query's `k` nearest in `bank`, best first. Both are (queries, k)."""
     scale = 1 / bank.norm(dim=1).clamp(min=1e-12)  # in place of a normalised copy of the bank
     found = [
         products(bank, F.normalize(block)).T.mul_(scale).topk(min(k, len(bank)))
@@ -20,7 +20,10 @@ def nearest(queries: Tensor, bank: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def recall_at(features: Tensor, labels: Tensor, units: Tensor, ks: tuple[int, ...] = (1, 2, 4, 8)) -> dict[str, float]:
-    """The share of images with one of their class among the k nearest. Rows of one unit never find each other."""
+    """Return, for each k, the fraction of images with one of their own class among their k nearest.
+
+    Rows of one unit, such as a group or a set of copies, never find each other.
+    """
     unit = F.normalize(features)  # (N, d)
     blocks = []
     for rows in torch.arange(len(unit)).split(max(16, BLOCK // len(unit))):
@@ -34,14 +37,14 @@ def recall_at(features: Tensor, labels: Tensor, units: Tensor, ks: tuple[int, ..
 
 
 def neighbours_for(labels: Tensor) -> int:
-    """200, or half the mean class if that is less; a vote wider than a class favours the large ones."""
+    """Return the default k: 200, or half the mean class size if that is less. A wider vote favours large classes."""
     return max(1, min(200, len(labels) // len(labels.unique()) // 2))
 
 
 def knn_predict(
     bank: Tensor, labels: Tensor, queries: Tensor, k: int | None = None, temperature: float = 0.1
 ) -> Tensor:
-    """Each of the nearest votes for its class with weight exp(cosine / temperature)."""
+    """Return each query's class. Its `k` nearest in `bank` vote with the weight exp(cosine / temperature)."""
     cosines, rows = nearest(queries, bank, k or neighbours_for(labels))
     votes = cosines.new_zeros(len(queries), int(labels.max()) + 1)
     return votes.scatter_add_(1, labels[rows], ((cosines - 1) / temperature).exp()).argmax(1)

@@ -1,4 +1,4 @@
-"""Linear classifiers on frozen features. Each picks its penalty from the training rows alone."""
+"""This module fits linear classifiers to frozen features. Each picks its penalty from the training rows alone."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,8 @@ FOLDS = 5
 
 
 class Probe(NamedTuple):
+    """A probe is a fitted linear layer. Calling it maps features (N, d) to logits, or to a regression's values."""
+
     weight: Tensor  # (classes, d)
     bias: Tensor
 
@@ -26,7 +28,10 @@ class Probe(NamedTuple):
 
 
 def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarray | None = None) -> Probe:
-    """Multinomial logistic regression, with the penalty that gives the least loss on held-out rows."""
+    """Fit multinomial logistic regression, with the penalty that gives the least loss on held-out rows.
+
+    Rows with the same number in `units` are held out together.
+    """
     mean = features.mean(0)
     deviation = features.std(0, correction=0)
     deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
@@ -56,12 +61,12 @@ def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarr
 
 
 def _solver(x: Tensor, targets: Tensor, variances: Tensor) -> Callable[[float, Tensor], Tensor]:
-    """For any penalty and start. The rows go last, since short last axes are slow."""
+    """Return a function that fits weights from a penalty and a start. Rows go last, since short last axes are slow."""
     return partial(_minimise, x, x.T.contiguous(), targets.T.contiguous(), variances)
 
 
 def _minimise(x: Tensor, columns: Tensor, targets: Tensor, variances: Tensor, penalty: float, start: Tensor) -> Tensor:
-    """Mean cross-entropy plus penalty * |weights|^2 / 2. The last column of `x` is the constant, left free."""
+    """Minimise mean cross-entropy plus penalty * |weights|^2 / 2. The last column of `x` is the constant, left free."""
     penalties = F.pad(torch.full_like(variances, penalty), (0, 1))[:, None]
     scale = (0.1 * F.pad(variances, (0, 1), value=1)[:, None] + penalties).rsqrt()
     point = start / scale
@@ -80,9 +85,9 @@ def _minimise(x: Tensor, columns: Tensor, targets: Tensor, variances: Tensor, pe
 
 
 def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
-    """Least squares on one-hot targets, each class weighing the same. Made for few labels.
+    """Fit least squares to one-hot targets, with each class weighing the same. This suits few labels.
 
-    Leave-one-out predictions come in closed form. They pick the penalty, and scale the scores into honest logits.
+    Leave-one-out predictions come in closed form. They pick the penalty, and scale the scores into calibrated logits.
     """
     counts = labels.bincount(minlength=classes)
     share = (1 / counts[labels].double() / (counts > 0).sum())[:, None]  # (N, 1), summing to 1
@@ -117,7 +122,7 @@ def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Te
 
 
 def regress(features: Tensor, targets: Tensor) -> Probe:
-    """Ridge regression with a mild, fixed penalty: a starting point for training."""
+    """Fit ridge regression with a mild, fixed penalty, as a starting point for training."""
     mean = features.mean(0)
     variances, axes = principal_axes(features - mean)
     covariance = (targets - targets.mean(0)).T @ (features - mean) @ axes / len(features)

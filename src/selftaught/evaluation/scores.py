@@ -1,4 +1,4 @@
-"""Accuracies."""
+"""This module measures accuracy: overall, by class, and with few labels."""
 
 from dataclasses import dataclass
 
@@ -13,23 +13,29 @@ DRAWS = 10
 
 @dataclass(frozen=True)
 class FewLabels:
+    """This holds a probe's test accuracy when it is trained on `labels_per_class` labels of each class."""
+
     labels_per_class: int
     mean: float
     std: float  # over the draws
 
 
 def accuracy(predicted: Tensor, labels: Tensor) -> float:
+    """Return the fraction of predictions that equal their labels."""
     return (predicted == labels).double().mean().item()
 
 
 @dataclass(frozen=True)
 class Scores:
+    """This holds a classifier's accuracy on one set of images, overall and by class."""
+
     accuracy: float
     balanced_accuracy: float  # the mean of `recall`
     recall: dict[str, float]  # for each class that has images here
 
 
 def score(predicted: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Scores:
+    """Score predicted class numbers against the true ones."""
     hits = predicted == labels
     recall = {classes[label]: float(hits[labels == label].mean()) for label in np.unique(labels)}
     return Scores(float(hits.mean()), float(np.mean(list(recall.values()))), recall)
@@ -38,7 +44,7 @@ def score(predicted: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -
 def few_label_curve(
     train: Tensor, train_labels: Tensor, test: Tensor, test_labels: Tensor, counts: tuple[int, ...] = (1, 3, 10, 30)
 ) -> list[FewLabels]:
-    """A probe's accuracy on seeded draws of up to so many labels a class. Every model gets the same draws."""
+    """Return a probe's test accuracy for each of `counts` labels a class. Every model gets the same seeded draws."""
     labels = train_labels.numpy()
     classes = int(train_labels.max()) + 1
     curve: list[FewLabels] = []

@@ -1,22 +1,22 @@
-"""Seeded choices among labelled rows."""
+"""This module makes seeded choices among labelled rows: samples and folds."""
 
 import numpy as np
 
 
 def draw_per_class(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The sorted rows of `count` from each class, or of all that a smaller class has."""
+    """Return the sorted rows of `count` images from each class, or of all that a smaller class has."""
     rows = rng.permutation(len(labels))
     return np.sort(np.concatenate([rows[labels[rows] == label][:count] for label in np.unique(labels)]))
 
 
 def group_units(groups: np.ndarray) -> np.ndarray:
-    """A number below N for each row, shared by rows of one named group. "" is no group."""
+    """Return each row's unit: a number below N that the rows of one named group share. "" is no group."""
     _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     return np.where(groups == "", np.arange(len(groups)), first[inverse])
 
 
 def assign_folds(labels: np.ndarray, units: np.ndarray, folds: int, seed: int = 0) -> np.ndarray:
-    """A fold for each row, balanced by class. Rows of one unit share a fold.
+    """Return a fold for each row, balanced by class. Rows with the same number in `units` share a fold.
 
     A class that would lie wholly in one fold could not be learned without it. Its units get -1: always trained on.
     """

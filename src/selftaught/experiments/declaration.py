@@ -1,4 +1,4 @@
-"""A study as its TOML file declares it. The papers' are in `catalogue`; a user's own has the same form."""
+"""This module reads a study from its TOML file. The papers' are in `catalogue`; a user's own has the same form."""
 
 import itertools
 import tomllib
@@ -19,15 +19,19 @@ Choice = Mapping[str, Any]  # of cells: for some axes, an option or a list of th
 
 
 def label(value: Any) -> str:
+    """Return a setting's value as the name of an option, with booleans spelled as in TOML."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell is one combination of a study's options, with the settings that they stand for."""
+
     options: dict[str, str]  # on each axis
     settings: dict[str, Any]
 
     def among(self, choice: Choice) -> bool:
+        """Tell whether this cell has one of the chosen options on every axis that `choice` names."""
         lists = {axis: wanted if isinstance(wanted, list) else [wanted] for axis, wanted in choice.items()}
         return all(self.options.get(axis) in list(map(label, wanted)) for axis, wanted in lists.items())
 
@@ -38,7 +42,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Finding:
-    """What the paper says `of` some cells, by one of the last four."""
+    """A finding is a paper's claim about the cells `of`. Exactly one of the last four fields says how to check it."""
 
     says: str
     of: Choice
@@ -51,6 +55,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Study:
+    """A study is a grid of settings to train and compare, with the findings to check against the scores."""
+
     name: str
     vary: dict[str, dict[str, dict[str, Any]]]  # axis -> option -> settings
     question: str = "Which of these settings learns the most?"
@@ -64,7 +70,10 @@ class Study:
     findings: list[Finding] = field(default_factory=list)
 
     def cells(self) -> list[Cell]:
-        """A value such as "{negatives}" stands for that setting's value in the same cell."""
+        """Return the combinations that are not skipped.
+
+        A value such as "{negatives}" copies that setting of its cell.
+        """
         cells = []
         for options in itertools.product(*self.vary.values()):
             settings = dict(self.fixed)
@@ -76,10 +85,11 @@ class Study:
         return [cell for cell in cells if not any(map(cell.among, self.skip))]
 
     def varied(self) -> set[str]:
+        """Return the names of the settings that some axis changes."""
         return {key for options in self.vary.values() for bundle in options.values() for key in bundle}
 
     def varying(self, changes: Mapping[str, Any] | Sequence[str] | None) -> "Study":
-        """With these axes, each AXIS=A,B. On a declared axis, a known option keeps its settings."""
+        """Return the study with these axes, each given as AXIS=A,B. An option that is declared keeps its settings."""
         vary = dict(self.vary)
         for axis, values in read_overrides(None, changes).items():
             require(axis in vary or axis not in self.varied(), f"This study already varies {axis}, along another axis.")
@@ -94,11 +104,12 @@ class Study:
 
 
 def names() -> list[str]:
+    """Return the names of the studies in the catalogue."""
     return sorted(path.stem for path in CATALOGUE.glob("*.toml"))
 
 
 def read_study(name: str | Path) -> Study:
-    """One of the catalogue's, or a file's."""
+    """Read and check a study, given its name in the catalogue or the path of its file."""
     path = CATALOGUE / f"{name}.toml" if name in names() else Path(name).expanduser()
     if not path.is_file():
         raise unknown("study", str(name), [*names(), "the path of a .toml file"])
@@ -140,7 +151,7 @@ def _check_claims(study: Study) -> None:
 
 
 def _options(axis: str, options: Any, axes: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """From a list of values of the setting `axis`; from named bundles of settings; or from another axis's name."""
+    """Return an axis's options, from a list of its setting's values, named bundles of settings, or another axis."""
     if isinstance(options, list):
         return {label(value): {axis: value} for value in options}
     return {option: dict(bundle) for option, bundle in (axes[options] if isinstance(options, str) else options).items()}

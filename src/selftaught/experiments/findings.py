@@ -1,4 +1,4 @@
-"""Whether the scores here bear out what the paper found."""
+"""This module judges whether a study's scores bear out what the paper found."""
 
 import math
 import statistics
@@ -15,29 +15,34 @@ Verdict = Literal["agrees", "disagrees", "too close to tell", "not measured"]
 
 @dataclass(frozen=True)
 class Result:
-    """A cell's scores, a set for each seed that finished."""
+    """A result holds a cell's scores, one set for each seed that finished."""
 
     cell: Cell
     seeds: list[dict[str, float]]
 
     def values(self, measure: str) -> list[float]:
+        """Return one measure's value for each seed that has it."""
         return [scores[measure] for scores in self.seeds if measure in scores]
 
 
 @dataclass(frozen=True)
 class Judged:
+    """This holds a paper's claim, the verdict on it, and the figures behind that verdict."""
+
     says: str
     verdict: Verdict
     evidence: str
 
 
 class Mean(NamedTuple):
+    """This holds a mean score and its squared standard error."""
+
     value: float
     variance: float
 
 
 def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judged:
-    """A difference counts beyond two standard errors, which cover the seeds and the finite test set."""
+    """Judge a finding by the results. A difference counts beyond two standard errors, of the seeds and the test set."""
     measure = "collapsed" if finding.collapses is not None else finding.measure
     compared = [finding.of, finding.beats or finding.keeps_up_with or finding.of]
     if failed := [r.cell.name for r in results if not r.values(measure) and any(map(r.cell.among, compared))]:
@@ -76,7 +81,10 @@ def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judg
 
 
 def _mean(results: Sequence[Result], measure: str, test_images: int) -> Mean:
-    """With one seed, a share has only its sample's error, and any other measure has an unknown one."""
+    """Average a measure over cells.
+
+    With one seed, a fraction has only its sampling error, and others an unknown one.
+    """
     value = statistics.mean(statistics.mean(result.values(measure)) for result in results)
     variance = 0.0
     for result in results:

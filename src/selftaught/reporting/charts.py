@@ -1,4 +1,4 @@
-"""Line charts, laid out for the template to draw as SVG."""
+"""This module lays out line charts for the templates to draw as SVG."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +21,8 @@ MEASURES = {
 
 
 class Series(NamedTuple):
+    """A series is one line of a chart, with error bars."""
+
     name: str
     colour: int
     points: list[tuple[float, float, float]]  # x, y and the error of y
@@ -29,6 +31,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart holds all that a template needs to draw it. Each tick is a position and its text."""
+
     title: str
     note: str
     x_title: str
@@ -38,6 +42,7 @@ class Chart:
 
 
 def of_training(runs: list[Run], measures: Iterable[str] = MEASURES) -> list[Chart]:
+    """Return a chart over the training steps for each of `measures` that some run recorded."""
     charts = []
     for key in measures:
         title, note = MEASURES[key]
@@ -54,6 +59,7 @@ def of_training(runs: list[Run], measures: Iterable[str] = MEASURES) -> list[Cha
 
 
 def of_labels(runs: list[Run]) -> Chart | None:
+    """Return the chart of accuracy against labels per class, or None if no run measured it."""
     series = [
         Series(
             f"{run['name']}, {when}" if len(runs) > 1 else f"{when} training",
@@ -68,7 +74,7 @@ def of_labels(runs: list[Run]) -> Chart | None:
 
 
 def of_options(axis: str, options: list[str], lines: dict[str, list[tuple[float, float, float]]]) -> Chart:
-    """Accuracy over the options of a study's axis, evenly spaced. A point's x is its option's place."""
+    """Return the chart of accuracy over the options of a study's axis. A point's x is its option's place."""
     series = [Series(name, colour, points) for colour, (name, points) in enumerate(lines.items())]
     return _lay_out("Accuracy", "", axis.replace("_", " "), series, percent=True, names=options)
 
@@ -110,7 +116,7 @@ def _lay_out(
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that enclose low..high."""
+    """Return about five round numbers that enclose `low` to `high`."""
     low = min(low, high - 0.02)
     rough = (high - low) / 5
     power = 10 ** math.floor(math.log10(rough))

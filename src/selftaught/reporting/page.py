@@ -1,4 +1,4 @@
-"""The report: one HTML page without scripts or outside files, from the plain data of one or more runs."""
+"""This module writes reports. Each is one HTML page without scripts or outside files."""
 
 from functools import cache
 from pathlib import Path
@@ -14,10 +14,12 @@ FIRST_LINE = "<!doctype html><!-- selftaught report -->"
 
 
 def write_page(path: Path, runs: list[dict[str, Any]]) -> None:
+    """Write the report of one or more runs, from the data in their `report.json`."""
     render(path, "report.html.jinja", runs=runs, training=charts.of_training(runs), labels=charts.of_labels(runs))
 
 
 def render(path: Path, template: str, **content: Any) -> None:
+    """Fill a template with `content`, and write it under a first line that identifies it as a report."""
     page = _templates().get_template(template).render(**content)
     with replacing(path) as partial:
         partial.write_text(FIRST_LINE + page, encoding="utf-8", errors="replace")

@@ -1,4 +1,4 @@
-"""A study's page: the paper's findings beside those here, the figure, and every score."""
+"""This module writes a study's page: the paper's findings beside those here, the figure, and every score."""
 
 import statistics
 from pathlib import Path
@@ -11,6 +11,7 @@ from selftaught.reporting.page import render
 def write_study_page(
     path: Path, study: dict[str, Any], done: dict[str, Any], histories: list[list[dict[str, float]]], command: str
 ) -> None:
+    """Write the page of a declared `study` from its results, `done`, and each cell's training history."""
     cells = done["cells"]
     axes = {axis: list(options) for axis, options in study["vary"].items()}
     for cell in cells:

@@ -1,1 +1,1 @@
-"""The decoders, which turn a file's bytes into pixels."""
+"""These decoders turn a file's bytes into pixels."""

@@ -1,4 +1,4 @@
-"""NumPy's and DICOM's files. A DICOM's frames become bands, as a TIFF's pages do."""
+"""This module reads NumPy and DICOM files. A DICOM's frames become bands, as a TIFF's pages do."""
 
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,12 @@ from selftaught.data.formats.raster import Header, Raster, need_reader
 
 
 def npy_header(path: Path) -> Header:
+    """Return the header of a `.npy` file without reading its values."""
     return _array_header(_mapped(path))
 
 
 def read_npy(path: Path, limit: int) -> Raster:
+    """Map a `.npy` file of at most `limit` values."""
     values = _mapped(path)
     _array_header(values).within(limit)
     return Raster(values * np.uint8(255) if values.dtype == bool else values)
@@ -33,11 +35,12 @@ def _mapped(path: Path) -> np.ndarray:
 
 
 def dicom_header(source: BinaryIO) -> Header:
+    """Return the header of a DICOM file without reading its pixels."""
     return _dicom_header(_dataset(source, stop_before_pixels=True))
 
 
 def read_dicom(source: BinaryIO, limit: int) -> Raster:
-    """In the modality's own units, such as Hounsfield's, with larger values brighter."""
+    """Read a DICOM file in the modality's own units, such as Hounsfield's, with larger values brighter."""
     file = _dataset(source)
     _dicom_header(file).within(limit)
     from pydicom import pixels

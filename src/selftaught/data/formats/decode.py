@@ -1,4 +1,7 @@
-"""One file to upright pixels. Pillow reads 8-bit pictures; deeper ones and those of many bands become arrays."""
+"""This module decodes one file to upright pixels.
+
+Pillow reads 8-bit pictures; deep and many-band ones become arrays.
+"""
 
 import logging
 import os
@@ -45,6 +48,7 @@ _scene_lock, _limit_lock = threading.Lock(), threading.Lock()
 
 
 def read_header(path: Path, limit: int = MAX_VALUES) -> Header:
+    """Return the header of a file, or of a tile, page or frame. An image of over `limit` values is refused."""
     scene, tile = split_tile(path.name)
     if tile:
         return _scene_header(*_stamped(path.with_name(scene)))._replace(shape=(tile[3], tile[2]))
@@ -55,7 +59,10 @@ def read_header(path: Path, limit: int = MAX_VALUES) -> Header:
 
 
 def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES) -> Picture:
-    """The picture in a file. With `at_least`, a large JPEG may come back smaller, which is far quicker."""
+    """Return the upright picture in a file, or in a tile, page or frame.
+
+    With `at_least`, a large JPEG may come back shrunk towards that side, which is far quicker.
+    """
     scene, tile = split_tile(path.name)
     if tile:
         with _scene_lock:
@@ -67,7 +74,7 @@ def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES) -> 
 
 
 def upright_shape(path: Path, limit: int = MAX_VALUES) -> tuple[int, int]:
-    """Height and width, from the header; but a PNG may keep its orientation behind its pixels."""
+    """Return the upright height and width. The header tells them, unless a PNG's orientation follows its pixels."""
     shape = read_header(path, limit).shape
     if not path.is_file():  # a part of one
         return shape
@@ -86,7 +93,7 @@ def _shape(picture: Picture) -> tuple[int, int]:
 
 
 def only_bands(picture: Picture, bands: Sequence[int] | None) -> Picture:
-    """Those bands, counted from 1, in that order."""
+    """Return the picture with only these bands, counted from 1, in this order."""
     if not bands:
         return picture
     if not isinstance(picture, Raster):
@@ -97,6 +104,7 @@ def only_bands(picture: Picture, bands: Sequence[int] | None) -> Picture:
 
 
 def forget_scenes() -> None:
+    """Free the decoded scenes that are kept for cutting tiles."""
     _scene.cache_clear()
 
 
@@ -188,7 +196,7 @@ def _loaded(image: Image.Image, at_least: int | None) -> Picture:
 
 
 def _deep_png(image: Image.Image, file: BinaryIO) -> Raster:
-    """Pillow keeps only 8 bits of a colour one."""
+    """Read a 16-bit PNG with imagecodecs, since Pillow keeps only 8 bits of a colour one."""
     import imagecodecs
 
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it remarks on every interlaced file

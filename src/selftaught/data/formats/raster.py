@@ -1,4 +1,4 @@
-"""What a file's header tells, and its values where they are more than Pillow can hold."""
+"""This module has the types and limits that all decoders share."""
 
 import importlib.util
 import math
@@ -20,6 +20,8 @@ Alpha = Literal["none", "sure", "claimed", "premultiplied"]
 
 
 class Header(NamedTuple):
+    """A header is what a file tells of its image before any pixel is decoded."""
+
     shape: tuple[int, int]  # height and width, upright
     bands: int  # alpha aside
     deep: bool  # more than 8 bits
@@ -28,10 +30,11 @@ class Header(NamedTuple):
 
     @property
     def side(self) -> int:
-        """Of a square of the same area."""
+        """Return the side of a square of the same area."""
         return math.isqrt(math.prod(self.shape))
 
     def within(self, limit: int) -> "Header":
+        """Return this header, or raise `ValueError` if the image has too many bands or over `limit` values."""
         if self.bands > MAX_BANDS:
             raise ValueError(f"it has {self.bands:,} bands or pages, and the limit is {MAX_BANDS}")
         if (values := self.bands * math.prod(self.shape)) > limit:
@@ -42,6 +45,8 @@ class Header(NamedTuple):
 
 
 class Raster(NamedTuple):
+    """A raster is a decoded image that Pillow cannot hold, since it has over 8 bits or bands that are not colours."""
+
     values: np.ndarray  # (H, W, bands and alpha), as in the file
     alpha: Alpha = "none"
     nodata: float | None = None
@@ -51,18 +56,22 @@ Picture = Image.Image | Raster
 
 
 def upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Turn an array (H, W, bands) as its EXIF orientation says."""
     transpose, rows, columns = UPRIGHT.get(orientation or 1, (0, 1, 1))
     return (values.swapaxes(0, 1) if transpose else values)[::rows, ::columns]
 
 
 def upright_size(height: int, width: int, orientation: int | None) -> tuple[int, int]:
+    """Return the height and width after the EXIF orientation is applied."""
     return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
 def has_reader(module: str) -> bool:
+    """Tell whether an optional decoder is installed."""
     return importlib.util.find_spec(module) is not None
 
 
 def need_reader(module: str, what: str) -> None:
+    """Raise `ValueError`, with the install command, if the optional decoder for the format `what` is missing."""
     if not has_reader(module):
         raise ValueError(f"{what} needs an extra; install it with: pip install {READERS[module]}")

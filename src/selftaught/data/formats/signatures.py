@@ -1,4 +1,4 @@
-"""What kind of image a file holds, by its first bytes."""
+"""This module tells what kind of image a file holds from its first bytes."""
 
 import re
 
@@ -17,5 +17,5 @@ _ANY = re.compile(b"|".join(b"(?P<%s>%s)" % (kind.encode(), mark) for kind, mark
 
 
 def kind_of(start: bytes) -> str | None:
-    """None for formats whose signature is too short to trust, as for what is no image."""
+    """Return the key in `SIGNATURES` that these bytes match. Formats with too short a signature give None too."""
     return match.lastgroup if (match := _ANY.match(start)) else None

@@ -1,4 +1,4 @@
-"""TIFFs: which pages are pictures, and the values of those that are deep or have many bands or pages."""
+"""This module tells which pages of a TIFF are pictures, and reads those that are deep or have many bands or pages."""
 
 import logging
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ THUMBNAIL = 256  # the longest side of one that is not marked as such
 
 
 class Tiff:
-    """One image of an open file: all its pages, as bands, or else the page of that `number`, counted from 1."""
+    """This is one image of an open TIFF: all its pages as bands, or else the page of that `number`, counted from 1."""
 
     def __init__(self, file: Any, number: int | None) -> None:
         self.stacks = _pictures(file.series)
@@ -44,6 +44,7 @@ class Tiff:
         self.header = Header(shape, bands, deep and not self.mode, "claimed" if claimed else "none", left_out)
 
     def read(self) -> Picture:
+        """Decode the image, and set it upright."""
         page = self.page
         # By default tifffile holds hundreds of megabytes of the file beside the result.
         stacks = [
@@ -68,7 +69,7 @@ class Tiff:
         return "premultiplied" if marked and (values <= values[..., -1:]).all() else self.header.alpha
 
     def _nodata(self) -> float | None:
-        """Not tifffile's `nodata`, which is 0 for the lowest float, and for -9999.0 in a file of integers."""
+        """Read GDAL's no-data tag. tifffile's `nodata` gives 0 for the lowest float, and for -9999.0 among integers."""
         try:
             return float(self.page.tags.valueof(GDAL_NODATA).replace(",", ".")) if self.header.deep else None
         except (AttributeError, ValueError):  # no such tag, or no number in it
@@ -77,12 +78,13 @@ class Tiff:
 
 @contextmanager
 def open_tiff(file: BinaryIO, number: int | None) -> Iterator[Tiff]:
+    """Open the page `number` of a TIFF, or all its pages as one image."""
     with _open(file) as tiff:
         yield Tiff(tiff, number)
 
 
 def separate_pages(path: Path) -> int:
-    """How many images the pages make, if they cannot be the bands of one; otherwise 0."""
+    """Return how many images a TIFF's pages make if they cannot be the bands of one, and otherwise 0."""
     try:
         with _open(path) as tiff:
             stacks = _pictures(tiff.series)
@@ -92,7 +94,7 @@ def separate_pages(path: Path) -> int:
 
 
 def _pictures(series: list[Any]) -> list[Any]:
-    """Without thumbnails, overviews and masks, and without the photos of a slide's label."""
+    """Return the series that are not thumbnails, overviews, masks or photos of a slide's label."""
     if not series:
         raise ValueError("it has no picture, or is cut short")
     if _alike(series):

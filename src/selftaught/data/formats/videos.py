@@ -1,4 +1,4 @@
-"""Videos as sources of frames."""
+"""This module reads the frames of videos."""
 
 import threading
 from collections.abc import Iterator
@@ -17,16 +17,19 @@ _cursor = threading.local()
 
 
 class Probe(NamedTuple):
+    """This holds a video's number of frames and its frame rate."""
+
     frames: int
     rate: float  # frames a second
 
 
 def frame_names(name: str, found: Probe, per_second: float) -> Iterator[str]:
+    """Yield the names of about `per_second` frames for each second of a video."""
     return (f"{name}#{number:06}" for number in range(0, found.frames, max(1, round(found.rate / per_second))))
 
 
 def probe(path: Path) -> Probe:
-    """Counts packets, which needs no decoding."""
+    """Measure a video by counting its packets, which needs no decoding. One that is cut short is refused."""
     need_reader("av", "video")
     with _open(path) as container:
         if not container.streams.video:
@@ -50,7 +53,7 @@ def probe(path: Path) -> Probe:
 
 
 def read_frame(path: Path, number: int) -> Image.Image:
-    """Upright, in the shape that players show. Each thread keeps its place, so reading in order never restarts."""
+    """Return a frame upright, as players show it. Each thread keeps its place, so reading in order never restarts."""
     source = path, path.stat().st_mtime_ns
     if getattr(_cursor, "source", None) != source or _cursor.number >= number:
         _cursor.source = source
@@ -65,6 +68,7 @@ def read_frame(path: Path, number: int) -> Image.Image:
 
 
 def frame_shape(path: Path) -> tuple[int, int]:
+    """Return the height and width of a video's frames."""
     return _first_shape(path, path.stat().st_mtime_ns)
 
 

@@ -1,1 +1,1 @@
-"""The readers of class labels, masks and boxes."""
+"""This package reads class labels, masks and boxes."""

@@ -1,4 +1,4 @@
-"""Labels, from class folders or a CSV."""
+"""This module reads class labels from class folders or a CSV."""
 
 import csv
 import os
@@ -32,6 +32,8 @@ class NoClassInCommon(UserError):
 
 @dataclass(frozen=True)
 class Labels:
+    """This holds image files, each with one class and perhaps a group."""
+
     files: Files
     classes: tuple[str, ...]
     targets: np.ndarray  # (N,) index into classes
@@ -41,10 +43,11 @@ class Labels:
         return len(self.files)
 
     def take(self, rows: np.ndarray) -> "Labels":
+        """Return the labels at these rows."""
         return Labels(self.files.take(rows), self.classes, self.targets[rows], self.groups[rows])
 
     def only(self, read: Files) -> "Labels":
-        """The labels of the files that could be read."""
+        """Return the labels of the files in `read`, which are those that could be decoded."""
         rows = np.isin(self.files.names, read.names)
         return Labels(read, self.classes, self.targets[rows], self.groups[rows])
 
@@ -75,7 +78,7 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
 def read_splits(
     train: str | Path, test: str | Path | None, classes: Sequence[str] | None = None
 ) -> tuple[Labels, Labels | None]:
-    """Training labels, less those whose group also has test images; and the test labels."""
+    """Return the training labels, less those whose group also has test images, and the test labels."""
     train_labels = read_labels(train, classes)
     if test is None:
         return train_labels, None
@@ -89,7 +92,7 @@ def read_splits(
 
 
 def _letters(name: str) -> str:
-    """Without case, and with every run of spaces, non-breaking ones too, as one."""
+    """Return the name without case, and with every run of spaces, non-breaking ones too, as one."""
     return " ".join(name.casefold().split())
 
 
@@ -122,7 +125,7 @@ def _from_csv(path: Path) -> tuple[Files, list[str], list[str]]:
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[int, str, str, str]]:
-    """(row number, path, label, group), with the separator under which the header makes sense."""
+    """Yield (row number, path, label, group), using the separator under which the header makes sense."""
     for mark in ",;\t":
         top = [[cell.strip().lower() for cell in row] for row in islice(_table(path, mark), TITLE_ROWS)]
         if layout := _layout(top, path):
@@ -154,7 +157,7 @@ def _table(path: Path, mark: str) -> Iterator[list[str]]:
 
 
 def _layout(top: list[list[str]], path: Path) -> tuple[int, list[int], int] | None:
-    """The first row of data; the columns of path, label and group, or -1 for one that is absent; and their count."""
+    """Return the first row of data; the columns of path, label and group, with -1 for an absent one; and the width."""
     for number, cells in enumerate(top):
         columns = [next((cells.index(name) for name in names if name in cells), -1) for names in COLUMNS.values()]
         if min(columns[:2]) >= 0:

@@ -1,4 +1,4 @@
-"""Images with boxes, from a COCO JSON file."""
+"""This module reads images with boxes from a COCO JSON file."""
 
 import json
 import unicodedata
@@ -18,16 +18,22 @@ SLACK = 1.5  # pixels that a box may overhang by, from rounding
 
 @dataclass(frozen=True)
 class Boxed:
+    """This holds image files with the boxes of their objects, in pixels."""
+
     files: Files
     classes: tuple[str, ...]
     shapes: np.ndarray  # (N, 2): height and width
     boxes: list[np.ndarray]  # for each image (M, 6): x, y, width, height, class, and 1 for a crowd
 
     def take(self, rows: np.ndarray) -> "Boxed":
+        """Return the images at these rows, with their boxes."""
         return Boxed(self.files.take(rows), self.classes, self.shapes[rows], [self.boxes[row] for row in rows])
 
     def padded(self) -> np.ndarray:
-        """(N, most, 5): left, top, right and bottom as shares of the image, and the class, or -1. Without crowds."""
+        """Return all boxes but crowds as (N, most boxes, 5), padded with -1.
+
+        A box is its left, top, right and bottom as fractions of the image, and its class.
+        """
         table = np.full((len(self.boxes), max(1, *map(len, self.boxes)), 5), -1, np.float32)
         for row, boxes, shape in zip(table, self.boxes, self.shapes, strict=True):
             boxes = boxes[boxes[:, 5] == 0]
@@ -37,7 +43,7 @@ class Boxed:
 
 
 def read_coco(source: str | Path, like: Boxed | None = None) -> Boxed:
-    """Test boxes take their classes, by name, from those that they are `like`."""
+    """Read and check a COCO JSON file. For a test set, `like` is the training set, whose classes it matches by name."""
     path = Path(source).expanduser()
     require(path.is_file(), f"{path} is not a file. For detection, give a COCO JSON file.")
     try:
@@ -82,7 +88,7 @@ def _boxes(record: dict[str, Any], shape: tuple[int, int], classes: tuple[str, .
 
 
 def _images(path: Path, names: list[str]) -> Files:
-    """Beside the file, or where COCO and labelling tools keep images."""
+    """Find the listed images beside the JSON file, or where COCO and labelling tools keep them."""
     split = path.stem.rpartition("_")[2]
     bases = path.parent, path.absolute().parent.parent
     folders = [base / inner for base in bases for inner in ("", split, f"images/{split}", "images")]

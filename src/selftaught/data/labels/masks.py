@@ -1,4 +1,4 @@
-"""Images with a class for every pixel: a folder of images beside a folder of masks."""
+"""This module reads images with a class for every pixel, from a folder of images beside a folder of masks."""
 
 import re
 from dataclasses import dataclass
@@ -20,20 +20,24 @@ COLOUR = 2**24  # added to a colour's packed value, to tell it from a plain one
 
 @dataclass(frozen=True)
 class Masked:
+    """This holds image files, each paired with the file of its mask."""
+
     files: Files
     masks: Files  # in the same order
     values: tuple[int, ...]  # that each class has in a mask
     binary: bool
 
     def take(self, rows: np.ndarray) -> "Masked":
+        """Return the images at these rows, with their masks."""
         return Masked(self.files.take(rows), self.masks.take(rows), self.values, self.binary)
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """Return each class's name, which is its value or its colour in the masks."""
         return tuple(f"#{value - COLOUR:06x}" if value >= COLOUR else str(value) for value in self.values)
 
     def read(self, path: Path, side: int | None = None) -> np.ndarray:
-        """Each pixel's class."""
+        """Return each pixel's class in the mask at `path`, resized to a square if `side` is given."""
         found = read_mask(path, self.binary)
         places = np.searchsorted(self.values, found).clip(max=len(self.values) - 1)
         classes = np.where(np.array(self.values)[places] == found, places, IGNORED).astype(np.uint8)
@@ -41,7 +45,7 @@ class Masked:
 
 
 def read_mask(path: Path, binary: bool) -> np.ndarray:
-    """A palette's indices, grey values, or packed colours. `binary` makes all but black one class."""
+    """Return a mask's palette indices, grey values or packed colours. `binary` makes all but black one class."""
     with Image.open(path, formats=("PNG", "TIFF", "BMP", "GIF")) as image:
         values = np.asarray(image.convert("RGBA") if len(image.getbands()) > 1 else image).astype(np.int32)
     if values.ndim == 3:
@@ -59,7 +63,10 @@ def _survey(path: Path, binary: bool) -> tuple[tuple[int, ...], list[int]]:
 
 
 def read_masked(source: str | Path, binary: bool, like: Masked | None = None) -> Masked:
-    """Test masks take their classes from those that they are `like`."""
+    """Pair and check a folder's images and masks.
+
+    For a test set, `like` is the training set, which sets the classes.
+    """
     folder = Path(source).expanduser()
     require(folder.is_dir(), f"{folder} is not a folder. Give one that holds two, such as images and masks.")
     inner = [found for path in visible_folders(folder) if len(found := scan(path))]

@@ -1,1 +1,1 @@
-"""Streaming images from WebDataset and Parquet shards."""
+"""This package streams images from WebDataset and Parquet shards."""

@@ -1,4 +1,4 @@
-"""Files that hold many images: WebDataset's tars, and Parquet. Each is cut into blocks that can be read alone."""
+"""This module cuts files of many images, WebDataset's tars and Parquet, into blocks that can be read alone."""
 
 import io
 import re
@@ -23,12 +23,16 @@ DAMAGE = tarfile.TarError, OSError, ValueError
 
 
 def damaged(name: str, error: Exception) -> Skipped:
+    """Return the record of a shard or block that `error` made unreadable."""
     return Skipped(name, " ".join(str(error).split()))
 
 
 class Tar:
+    """This reads WebDataset shards. A block is a range of bytes that holds whole samples."""
+
     @staticmethod
     def blocks(file: Remote) -> Iterator[Block]:
+        """Go through the whole tar, and yield its blocks."""
         start = end = count = 0
         with file.open() as content, tarfile.open(fileobj=content, mode="r:") as tar:
             for members in _samples(tar):
@@ -46,11 +50,12 @@ class Tar:
 
     @staticmethod
     def block_bytes(file: Remote, blocks: int) -> int:
+        """Return about how many bytes a block takes at most."""
         return MOST_BYTES
 
     @staticmethod
     def read(file: Remote, start: int, end: int) -> list[Named]:
-        """Nothing, if the tar has changed since it was indexed."""
+        """Return the name and bytes of each image in a block, or none if the tar has changed since it was indexed."""
         content = file.read(start, end) + bytes(2 * tarfile.BLOCKSIZE)  # zeros end a tar
         with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
             return [(m.name, content[m.offset_data : m.offset_data + m.size]) for some in _samples(tar) for m in some]
@@ -58,7 +63,7 @@ class Tar:
 
 
 def _samples(tar: tarfile.TarFile) -> Iterator[list[tarfile.TarInfo]]:
-    """The images of each sample, whose files share a name up to its first dot. Beside 7.jpg, 7.mask.png is none."""
+    """Yield the images of each sample, whose files share a name up to its first dot. 7.jpg hides 7.mask.png."""
 
     def parts(member: tarfile.TarInfo) -> tuple[str, str, str]:
         folder, _, name = member.name.rpartition("/")
@@ -73,20 +78,25 @@ def _samples(tar: tarfile.TarFile) -> Iterator[list[tarfile.TarInfo]]:
 
 
 class Parquet:
+    """This reads Parquet shards. A block is one row group."""
+
     @staticmethod
     def blocks(file: Remote) -> Iterator[Block]:
+        """Return the blocks that the file's footer lists."""
         table, _ = _open_parquet(file)
         counts = (table.metadata.row_group(number).num_rows for number in range(table.num_row_groups))
         return ((number, number + 1, count) for number, count in enumerate(counts) if count)
 
     @staticmethod
     def block_bytes(file: Remote, blocks: int) -> int:
+        """Return the mean bytes of a block, and refuse blocks that are too large to hold."""
         each = file.size // blocks
         require(each <= 2 * UNDECODED, f"These shards have row groups of {each / 1e6:,.0f} MB. {REGROUP}")
         return each
 
     @staticmethod
     def read(file: Remote, start: int, end: int) -> list[Named] | Skipped:
+        """Return the name and bytes of each image in a block, or a `Skipped` if it is damaged."""
         try:
             table, column = _open_parquet(file)
             cells = table.read_row_groups(range(start, end), [column], use_threads=False).column(0).to_pylist()
@@ -98,7 +108,7 @@ class Parquet:
 
 
 def _open_parquet(file: Remote) -> tuple[Any, str]:
-    """With its column of images: bytes, or the pairs of bytes and path that Hugging Face's datasets write."""
+    """Return the file and its column of images: bytes, or the pairs of bytes and path that Hugging Face writes."""
     need_extra("parquet", "pyarrow")
     import pyarrow.parquet
 

@@ -1,4 +1,4 @@
-"""A set of images in shards, which may be far away and larger than the disk."""
+"""This module indexes a set of images in shards, which may be remote and larger than the disk."""
 
 import hashlib
 import math
@@ -27,6 +27,8 @@ SAMPLED_BLOCKS, SAMPLED_IMAGES = 64, 1024
 
 @dataclass(frozen=True)
 class Shards:
+    """This is the index of a set of shards: their files, and the blocks of images that can each be read alone."""
+
     files: list[Remote]
     blocks: np.ndarray  # (N, 4): the file's number, and a block of it
     skipped: list[Skipped]  # files that are damaged
@@ -37,22 +39,23 @@ class Shards:
 
     @cached_property
     def firsts(self) -> np.ndarray:
-        """The number of each block's first image, and at last of all images."""
+        """Return the number of each block's first image, followed by the count of all images."""
         return np.concatenate([[0], self.blocks[:, 3].cumsum()])
 
     def digest(self) -> str:
-        """The same wherever the files are kept."""
+        """Return a digest of the set's layout, which is the same wherever the files are kept."""
         return hashlib.sha256(self.blocks.tobytes() + repr([f.size for f in self.files]).encode()).hexdigest()
 
     @cached_property
     def threads(self) -> int:
-        """That may each hold a block before it is decoded."""
+        """Return how many threads may each hold an undecoded block within the memory allowed."""
         numbers, counts = np.unique(self.blocks[:, 0], return_counts=True)
         sizes = ((self.files[n], count) for n, count in zip(numbers, counts, strict=True))
         largest = max(FORMATS[_suffix(file.url)].block_bytes(file, count) for file, count in sizes)
         return max(1, min(THREADS, int(UNDECODED // largest)))
 
     def read(self, block: int) -> list[Named] | Skipped:
+        """Return the name and bytes of each image in a block, or a `Skipped` if it is damaged."""
         number, start, end, count = self.blocks[block].tolist()
         file = self.files[number]
         if isinstance(images := FORMATS[_suffix(file.url)].read(file, start, end), Skipped):
@@ -61,7 +64,10 @@ class Shards:
         return [(f"{file.name}/{name}", content) for name, content in images]
 
     def sample(self) -> Files:
-        """Images from all over the set, as files. They set the size and the scale, and serve monitors and reports."""
+        """Unpack images from all over the set into the cache.
+
+        They set size and scale, and serve monitors and reports.
+        """
         folder = self.root / "sample"
         blocks = np.sort(sample_rows(len(self.blocks), SAMPLED_BLOCKS)).tolist()
 
@@ -87,7 +93,7 @@ class Shards:
 
 
 def names_shards(source: str | Path) -> bool:
-    """A URL, a shard or a pattern of them, or a folder that holds shards and neither images nor folders."""
+    """Tell whether `source` is a URL, a shard, a pattern of shards, or a folder of shards without images or folders."""
     path = Path(source).expanduser()
     if not path.is_dir():
         return "://" in str(source) or path.name.lower().endswith((*FORMATS, ".tar.gz", ".tgz"))
@@ -100,7 +106,7 @@ def names_shards(source: str | Path) -> bool:
 
 
 def open_shards(source: str | Path) -> Shards:
-    """The first time, this goes through every tar to find its images. The cache keeps what it found."""
+    """Index the shards at `source`. The first time, this goes through every tar; the cache keeps what it found."""
     shown = without_secrets(str(source))
     require(not shown.lower().endswith((".tar.gz", ".tgz")), f"{shown} is compressed. Run gunzip on it first.")
     urls = expand(str(source) if _suffix(str(source)) in FORMATS else f"{str(source).rstrip('/')}/*")

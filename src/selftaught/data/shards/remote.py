@@ -1,4 +1,4 @@
-"""Files anywhere that fsspec reaches, read by ranges. Each request is tried again if it fails."""
+"""This module reads files by ranges, anywhere that fsspec reaches. A remote request that fails is tried again."""
 
 import io
 import re
@@ -17,15 +17,19 @@ ATTEMPTS, FIRST_WAIT = 10, 0.2  # seconds, doubling: up to about 100 in all
 
 
 class Remote(NamedTuple):
+    """This is a file at a URL, which may be a local one."""
+
     url: str
     size: int
     version: str  # changes when the file is written to
 
     def open(self, buffer: int = 2**22) -> io.BufferedReader:
-        """A local file needs no large buffer, and is quicker to seek in without one."""
+        """Return a reader that can seek. A local file gets a small buffer, with which seeking is quicker."""
         return io.BufferedReader(_Ranges(self), 2**12 if self.url.startswith("file://") else buffer)
 
     def read(self, start: int, end: int) -> bytes:
+        """Return the bytes from `start` up to `end`."""
+
         def fetch(system: Any, path: str) -> bytes:
             content = system.cat_file(path, start, end)
             require(len(content) <= end - start, f"The server of {self.name} must take range requests, but does not.")
@@ -41,7 +45,7 @@ class Remote(NamedTuple):
 
 
 def expand(pattern: str) -> list[str]:
-    """The URLs that braces, such as {000..099}, and stars stand for."""
+    """Return the URLs that a pattern's braces, such as {000..099}, and stars stand for."""
 
     def matches(url: str, system: Any, path: str) -> list[str]:
         paths = sorted(system.glob(path)) if "*" in path else [path]
@@ -53,6 +57,8 @@ def expand(pattern: str) -> list[str]:
 
 
 def describe(url: str) -> Remote:
+    """Look up the size and version of the file at `url`."""
+
     def request(system: Any, path: str) -> Remote:
         facts = system.info(path)
         require(facts["size"] is not None, f"The server does not tell the size of {without_secrets(url)}.")
@@ -62,7 +68,7 @@ def describe(url: str) -> Remote:
 
 
 def without_secrets(url: str) -> str:
-    """For messages and reports: no password, and no query, where a signed URL keeps its key."""
+    """Return a URL that is safe to show: it has no password, and no query, where a signed URL keeps its key."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
 
 

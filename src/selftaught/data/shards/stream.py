@@ -1,7 +1,8 @@
-"""Batches from shards, decoded ahead of training and then forgotten.
+"""This module makes batches from shards, which are decoded ahead of training and then forgotten.
 
-An epoch shuffles the blocks, and the images within each, and cuts that sequence into lanes. Each part of a batch comes
-from its own lane. So a batch mixes many blocks, a process reads only the lanes of its share, and a run resumes exactly.
+An epoch shuffles the blocks, and the images within each, and cuts that sequence into stretches called lanes. Each part
+of a batch comes from its own lane. So a batch mixes many blocks, a process reads only the lanes of its own part, and a
+run resumes exactly.
 """
 
 import tempfile
@@ -26,7 +27,7 @@ MOST_BAD_BLOCKS = 64  # in a row
 
 
 def lanes_for(shards: Shards, each: int) -> int:
-    """For one process, with images of `each` bytes."""
+    """Return how many lanes one process has the memory for, with decoded images of `each` bytes."""
     largest = int(shards.blocks[:, 3].max())
     lanes = min(MOST_LANES, MEMORY // (2 * largest * each))
     require(lanes, f"A row group of these shards has {largest:,} images. {REGROUP}")
@@ -36,7 +37,7 @@ def lanes_for(shards: Shards, each: int) -> int:
 
 
 class Stream:
-    """Batches like those of `sample`. An image that cannot be read is named, and another takes its place."""
+    """This source streams batches like those of `sample`. An unreadable image is named, and another takes its place."""
 
     def __init__(self, shards: Shards, sample: Images, batch_size: int, lanes: int) -> None:
         self.shards = shards
@@ -61,7 +62,7 @@ class Stream:
 
     @property
     def skipped(self) -> list[Skipped]:
-        """As far as this process has read."""
+        """Return the shards and images that this process has failed to read so far."""
         return [*self.shards.skipped, *self.unread]
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
@@ -87,6 +88,7 @@ class Stream:
         return {name: to_device(array, self.device) for name, array in arrays.items()}
 
     def hold(self, blocks: list[int]) -> None:
+        """Start decoding these blocks in the background, and drop all others."""
         self.pool = self.pool or ThreadPoolExecutor(self.shards.threads)  # decoders release the interpreter lock
         for block in self.held.keys() - blocks:
             self.held.pop(block).cancel()
@@ -94,7 +96,10 @@ class Stream:
             self.held[block] = self.held.get(block) or self.pool.submit(self.decode, block)
 
     def decode(self, block: int) -> tuple[np.ndarray, np.ndarray]:
-        """A block with nothing readable borrows from the next, so that no step is one that a run cannot pass."""
+        """Return a block's images and aspects.
+
+        A wholly unreadable block borrows from the next, so that a run goes on.
+        """
         for other in range(block, block + MOST_BAD_BLOCKS):
             results = self.read(other % len(self.following))
             if good := [item for item in results if not isinstance(item, Skipped)]:
@@ -107,6 +112,7 @@ class Stream:
         return images, np.array([aspect for _, aspect in read], np.float32)
 
     def read(self, block: int) -> list[tuple[bytes, float] | Skipped]:
+        """Decode each image of a block as a store would."""
         if isinstance(named := self.shards.read(block), Skipped):
             return [self.note(named)]
         with tempfile.TemporaryDirectory(prefix="selftaught-") as folder:  # so that they are read as any file is
@@ -120,6 +126,7 @@ class Stream:
         ]
 
     def note(self, item: Skipped) -> Skipped:
+        """Record a skipped image, and warn of the first ten."""
         if item not in self.unread and len(self.unread) < 10:
             report_skipped([item])
         self.unread[item] = None
