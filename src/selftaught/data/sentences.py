@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -65,7 +66,7 @@ def read_text(source: str | Path) -> Text:
 
 def _from_table(path: Path, content: str) -> Text:
     def parsed(mark: str) -> list[tuple[str, ...]]:
-        quoting = csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else csv.QUOTE_MINIMAL
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else csv.QUOTE_MINIMAL
         reader = csv.reader(io.StringIO(content), delimiter=mark, quoting=quoting)
         return [cells for row in reader if any(cells := tuple(cell.strip() for cell in row))]
 
