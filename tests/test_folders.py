@@ -1,7 +1,12 @@
 """Folders as they come, scenes in tiles, chosen bands, `inspect`, and the cache."""
 
+import errno
+import hashlib
+import pickle
 import runpy
 import shutil
+from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +17,9 @@ from PIL import Image
 from samples import pattern, read_rows, write_classes, write_image, write_labels
 
 import selftaught
-from selftaught.data.files import find_images, set_aside
+from selftaught.atomic import file_hash
+from selftaught.data.files import Files, find_images, set_aside
+from selftaught.data.formats import decode
 from selftaught.data.parts import split_tile, tile_names
 from selftaught.data.store import open_store
 from selftaught.data.survey import survey
@@ -158,3 +165,83 @@ def test_one_odd_file_among_many_jpegs_still_counts(tmp_path, monkeypatch):
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.jpg")
     Image.fromarray(np.full((8, 8), 4000, np.uint16)).save(tmp_path / "deep.png")
     assert survey(find_images(tmp_path)).high == (4095,) * 3
+
+
+def test_each_part_of_a_file_has_its_own_digest(tmp_path, monkeypatch):
+    for name in ("a.tif", "copy.tif", "a.mp4"):
+        (tmp_path / name).write_bytes(name[-3:].encode())
+    opened = []
+    monkeypatch.setattr("selftaught.data.files.file_hash", lambda path: opened.append(path.name) or file_hash(path))
+    names = ["a.tif", "a.tif#page=2", "a.mp4#000123", "a.tif#xywh=0,0,8,8", "a.tif#page=2#xywh=0,0,8,8", "a.mp4#000124"]
+    *digests, copy, missing = Files.of(tmp_path, [*names, "copy.tif#page=2", "gone.tif#page=2"]).hashes()
+    assert all(digests) and len(set(digests)) == len(names)
+    assert digests[0] == hashlib.sha256(b"tif").hexdigest()[:12]  # saved models hold these
+    assert (copy, missing) == (digests[1], "")
+    assert opened == ["a.tif", "a.mp4", "copy.tif", "gone.tif"]
+
+
+def test_a_model_is_not_scored_on_the_tiles_whose_labels_it_saw(tmp_path, command, refusal):
+    scene = write_image(tmp_path / "a", pattern("spots", 0, side=64))
+    rows = [(name, "ab"[number % 2]) for number, name in enumerate(tile_names(scene.name, (64, 64), 16))]
+    train = write_labels(tmp_path / "train.csv", rows[:8])
+    command("finetune", "random:tiny", "--train", train, "--steps=1", "--out", tmp_path / "tuned")
+    assert "learned from the labels of all" in refusal("evaluate", tmp_path / "tuned", "--test", train)
+    command("evaluate", tmp_path / "tuned", "--test", write_labels(tmp_path / "test.csv", rows[8:]))
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """A disk that fails to give the pixels, or the headers, of the files named in it. It logs what is decoded."""
+    disk = SimpleNamespace(bad_pixels=set(), bad_headers=set(), decoded=[])
+    decode_file, file_header = decode._decode_file, decode._file_header
+
+    def pixels(path, *rest):
+        disk.decoded.append(path.name)
+        if path.name in disk.bad_pixels:
+            raise OSError(errno.EIO, "Input/output error")
+        return decode_file(path, *rest)
+
+    def header(path):
+        if path.name in disk.bad_headers:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return file_header(path)
+
+    monkeypatch.setattr(decode, "_decode_file", pixels)
+    monkeypatch.setattr(decode, "_file_header", header)
+    return disk
+
+
+def test_a_file_with_an_io_error_is_tried_again_on_its_own(tmp_path, disk):
+    for number in range(3):
+        write_image(tmp_path / str(number), pattern("spots", number))
+    (tmp_path / "cut.png").write_bytes((tmp_path / "0.png").read_bytes()[:200])  # Pillow's OSError has no errno
+    disk.bad_pixels = {"1.png"}
+    first = open_store(find_images(tmp_path), 16)
+    assert asdict(first.files.skipped[0]) == {"path": "1.png", "reason": "Input/output error"}
+
+    disk.decoded.clear()
+    assert open_store(find_images(tmp_path), 16).digest == first.digest and disk.decoded == ["1.png"]
+
+    disk.bad_pixels.clear()
+    assert pickle.loads(pickle.dumps(first)).digest == first.digest  # the processes of one run must agree
+    assert list(open_store(find_images(tmp_path), 16).files) == ["0.png", "1.png", "2.png"]
+
+    disk.decoded.clear()
+    assert len(open_store(find_images(tmp_path), 16)) == 3 and not disk.decoded
+
+
+@pytest.mark.parametrize("header_fails", [True, False])
+def test_an_io_error_does_not_spoil_the_survey(header_fails, tmp_path, disk):
+    for top in (100, 4000):
+        Image.fromarray(np.linspace(0, top, 64).reshape(8, 8).astype(np.uint16)).save(tmp_path / f"{top}.png")
+    files = find_images(tmp_path)
+    disk.bad_pixels = {"4000.png"}
+    disk.bad_headers = {"4000.png"} if header_fails else set()
+    assert open_store(files, 8).pixels.high[0] <= 100
+
+    disk.decoded.clear()
+    assert len(open_store(files, 8)) == 1 and "100.png" not in disk.decoded
+
+    disk.bad_pixels = disk.bad_headers = set()
+    store = open_store(files, 8)
+    assert len(store) == 2 and store.pixels == survey(files)

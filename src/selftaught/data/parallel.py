@@ -1,4 +1,4 @@
-"""Running a reader over many files on every core, in order and in bounded memory."""
+"""This module runs a reader over many files on every core, in order and in bounded memory."""
 
 import signal
 from collections import deque
@@ -13,7 +13,7 @@ from joblib import cpu_count
 from joblib.externals.loky import get_reusable_executor
 
 from selftaught.console import progress_bar
-from selftaught.data.files import Files, Skipped
+from selftaught.data.files import Files, Skipped, Unavailable
 from selftaught.data.formats.decode import forget_scenes
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ def read_all(
 
 
 def read_some(read: Callable[[Path], T], files: Files) -> list[T | Skipped]:
+    """Read these files in the calling thread. A file that fails gives a `Skipped` in place of its result."""
     results: list[T | Skipped] = []
     for name in files:
         try:
@@ -62,7 +63,8 @@ def read_some(read: Callable[[Path], T], files: Files) -> list[T | Skipped]:
         except MemoryError:  # it may pass, so the store must not remember the file as a bad one
             raise
         except Exception as error:  # decoders raise every kind of error on damaged files
-            results.append(Skipped(name, getattr(error, "strerror", None) or str(error) or type(error).__name__))
+            kind = Unavailable if isinstance(error, OSError) and error.errno else Skipped  # decoders set no errno
+            results.append(kind(name, getattr(error, "strerror", None) or str(error) or type(error).__name__))
     return results
 
 

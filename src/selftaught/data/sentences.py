@@ -1,4 +1,4 @@
-"""Text: sentences, one on each line; pairs of them, in a table; and batches of their tokens."""
+"""This module reads sentences, or tables of pairs of them, and makes batches of their tokens."""
 
 import csv
 import hashlib
@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,15 +22,18 @@ MOST_BYTES = 2**31
 
 @dataclass(frozen=True)
 class Text:
+    """This holds the rows of a text file or of a table, and the pairs' scores if it has them."""
+
     rows: list[tuple[str, ...]]  # a sentence; or two that mean the same, and perhaps a third that does not
     scores: np.ndarray | None = None  # of pairs, for how alike they are
 
     @property
     def sentences(self) -> list[str]:
+        """Return the sentences of all rows in one list."""
         return [sentence for row in self.rows for sentence in row]
 
     def alike(self) -> "Text":
-        """Of scored pairs, those in the top fifth of the scale."""
+        """Return the pairs whose score is in the top fifth of the scale, or all rows if there are no scores."""
         if self.scores is None:
             return self
         least = self.scores.min() + 0.8 * np.ptp(self.scores)
@@ -37,10 +41,12 @@ class Text:
 
 
 def pair_hash(row: tuple[str, ...]) -> str:
+    """Return a digest of a row's first two sentences, in either order."""
     return hashlib.sha256(repr(sorted(row[:2])).encode()).hexdigest()[:12]
 
 
 def read_text(source: str | Path) -> Text:
+    """Read a text file with a sentence on each line, or a CSV or TSV of pairs."""
     path = Path(source).expanduser()
     require(path.is_file(), f"{path} is not a file. Give a text file with a sentence on each line, or a CSV of pairs.")
     require(path.stat().st_size <= MOST_BYTES, f"{path} is over {MOST_BYTES // 2**30} GB. Give a part of it.")
@@ -60,9 +66,8 @@ def read_text(source: str | Path) -> Text:
 
 def _from_table(path: Path, content: str) -> Text:
     def parsed(mark: str) -> list[tuple[str, ...]]:
-        reader = csv.reader(
-            io.StringIO(content), delimiter=mark, quoting=csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else 0
-        )
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if path.suffix.lower() == ".tsv" else csv.QUOTE_MINIMAL
+        reader = csv.reader(io.StringIO(content), delimiter=mark, quoting=quoting)
         return [cells for row in reader if any(cells := tuple(cell.strip() for cell in row))]
 
     rows = max(map(parsed, TABLES[path.suffix.lower()]), key=lambda table: sum(len(row) in (2, 3) for row in table))
@@ -75,9 +80,8 @@ def _from_table(path: Path, content: str) -> Text:
         require(fits, f"{path}: each row needs two sentences, and perhaps a score or a third; but one is {row!r:.200}.")
     for column in list(zip(*rows, strict=True))[: 2 if scored else 3]:
         labels = all(math.isfinite(_number(cell)) for cell in column) or len(set(column)) <= min(50, len(column) // 10)
-        require(
-            not labels, f"{path} has a column of labels or numbers, such as {column[0]!r}. Keep only the sentences."
-        )
+        problem = f"{path} has a column of labels or numbers, such as {column[0]!r}."
+        require(not labels, f"{problem} Keep only the sentences.")
     return Text([row[:2] for row in rows], np.array([_number(row[2]) for row in rows])) if scored else Text(rows)
 
 
@@ -89,34 +93,35 @@ def _number(cell: str) -> float:
 
 
 class Sentences:
-    """Batches of `tokens` (batch, sentences in a row, length), where -1 is padding."""
+    """This source gives batches of `tokens` (batch, sentences in a row, length), where -1 is padding."""
 
     def __init__(
         self, text: Text, tokenise: Callable[[Sequence[str]], list[list[int]]], batch_size: int, device: torch.device
     ) -> None:
         sentences = text.sentences
-        blocks = [
-            [np.array(ids, np.int32) for ids in tokenise(sentences[n : n + 4096])]
-            for n in range(0, len(sentences), 4096)
-        ]
+        tokenised = (tokenise(sentences[start : start + 4096]) for start in range(0, len(sentences), 4096))
+        blocks = [[np.array(ids, np.int32) for ids in block] for block in tokenised]
         self.tokens = np.concatenate([np.concatenate(block) for block in blocks])
         self.lengths = np.array([len(ids) for block in blocks for ids in block]).reshape(len(text.rows), -1)
         self.starts = self.lengths.cumsum().reshape(self.lengths.shape) - self.lengths
-        self.batch_size, self.device = batch_size, torch.device(device.type)  # each process has its own GPU
+        self.batch_size = batch_size
+        self.device = torch.device(device.type)  # each process has its own GPU
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """Each batch has sentences of about one length, so little of it is padding."""
-        items, size = rng.permutation(len(self)), self.batch_size
+        """Order an epoch so that each batch has sentences of about one length, and so little padding."""
+        items = rng.permutation(len(self))
+        size = self.batch_size
         whole = len(items) // size * size
         pools = np.split(items[:whole], range(16 * size, whole, 16 * size))
         batches = np.concatenate([pool[self.lengths[pool].max(1).argsort(kind="stable")] for pool in pools])
         return np.concatenate([rng.permutation(batches.reshape(-1, size)).ravel(), items[whole:]])
 
     def batch(self, items: np.ndarray) -> Batch:
-        lengths, starts = self.lengths[items, :, None], self.starts[items, :, None]
+        lengths = self.lengths[items, :, None]  # (B, sentences in a row, 1)
+        starts = self.starts[items, :, None]
         places = np.arange(lengths.max())
         tokens = np.where(places < lengths, self.tokens[starts + np.minimum(places, lengths - 1)], -1)
         return {"tokens": to_device(tokens.astype(np.int64), self.device), "index": to_device(items, self.device)}

@@ -1,4 +1,4 @@
-"""Linear classifiers on frozen features. Each picks its penalty from the training rows alone."""
+"""This module fits linear classifiers to frozen features. Each picks its penalty from the training rows alone."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,8 @@ FOLDS = 5
 
 
 class Probe(NamedTuple):
+    """A probe is a fitted linear layer. Calling it maps features (N, d) to logits, or to a regression's values."""
+
     weight: Tensor  # (classes, d)
     bias: Tensor
 
@@ -26,14 +28,18 @@ class Probe(NamedTuple):
 
 
 def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarray | None = None) -> Probe:
-    """Multinomial logistic regression, with the penalty that gives the least loss on held-out rows."""
-    mean, deviation = features.mean(0), features.std(0, correction=0)
+    """Fit multinomial logistic regression, with the penalty that gives the least loss on held-out rows.
+
+    Rows with the same number in `units` are held out together.
+    """
+    mean = features.mean(0)
+    deviation = features.std(0, correction=0)
     deviation = deviation + 0.1 * deviation.mean() + 1e-12  # so that nearly dead features are not blown up
     x = (features - mean) / deviation
     # Along the principal axes each weight's curvature is roughly known, which L-BFGS then need not learn.
     variances, axes = principal_axes(x)
-    x = torch.cat([products(x, axes.T), x.new_ones(len(x), 1)], dim=1)
-    targets = F.one_hot(labels, classes).to(x.dtype)
+    x = torch.cat([products(x, axes.T), x.new_ones(len(x), 1)], dim=1)  # (N, axes + 1)
+    targets = F.one_hot(labels, classes).to(x.dtype)  # (N, classes)
 
     fold = torch.from_numpy(assign_folds(labels.numpy(), np.arange(len(x)) if units is None else units, FOLDS))
     used = [number for number in range(FOLDS) if (fold == number).any()][: 1 if len(x) > 2500 else FOLDS]
@@ -55,12 +61,12 @@ def fit_logistic(features: Tensor, labels: Tensor, classes: int, units: np.ndarr
 
 
 def _solver(x: Tensor, targets: Tensor, variances: Tensor) -> Callable[[float, Tensor], Tensor]:
-    """For any penalty and start. The rows go last, since short last axes are slow."""
+    """Return a function that fits weights from a penalty and a start. Rows go last, since short last axes are slow."""
     return partial(_minimise, x, x.T.contiguous(), targets.T.contiguous(), variances)
 
 
 def _minimise(x: Tensor, columns: Tensor, targets: Tensor, variances: Tensor, penalty: float, start: Tensor) -> Tensor:
-    """Mean cross-entropy plus penalty * |weights|^2 / 2. The last column of `x` is the constant, left free."""
+    """Minimise mean cross-entropy plus penalty * |weights|^2 / 2. The last column of `x` is the constant, left free."""
     penalties = F.pad(torch.full_like(variances, penalty), (0, 1))[:, None]
     scale = (0.1 * F.pad(variances, (0, 1), value=1)[:, None] + penalties).rsqrt()
     point = start / scale
@@ -79,14 +85,16 @@ def _minimise(x: Tensor, columns: Tensor, targets: Tensor, variances: Tensor, pe
 
 
 def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
-    """Least squares on one-hot targets, each class weighing the same. Made for few labels.
+    """Fit least squares to one-hot targets, with each class weighing the same. This suits few labels.
 
-    Leave-one-out predictions come in closed form. They pick the penalty, and scale the scores into honest logits.
+    Leave-one-out predictions come in closed form. They pick the penalty, and scale the scores into calibrated logits.
     """
     counts = labels.bincount(minlength=classes)
     share = (1 / counts[labels].double() / (counts > 0).sum())[:, None]  # (N, 1), summing to 1
-    x, targets = features.double(), F.one_hot(labels, classes).double()
-    mean, prior = (share * x).sum(0), (share * targets).sum(0)
+    x = features.double()  # (N, d)
+    targets = F.one_hot(labels, classes).double()  # (N, classes)
+    mean = (share * x).sum(0)
+    prior = (share * targets).sum(0)
     u, s, vh = torch.linalg.svd((x - mean) * share.sqrt(), full_matrices=False)
     projected = u.T @ ((targets - prior) * share.sqrt())
 
@@ -96,14 +104,16 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
         return targets - residuals / (1 - share - (u**2 @ shrink)[:, None]).clamp(min=1e-12)
 
     penalties = (s.square().sum() + 1e-30) * torch.logspace(-5, -0.5, 10, dtype=torch.double)
-    known = counts[labels] > 1  # a class's only image tells nothing when it is left out
-    penalty, sharpness = penalties[-3], torch.tensor(4.0)
-    if known.any():
+    scored = counts[labels] > 1  # a class's only image tells nothing when it is left out
+    penalty = penalties[-3]
+    sharpness = torch.tensor(4.0)
+    if scored.any():
         scales = torch.logspace(0, 1.6, 17, dtype=torch.double)
-        losses = torch.stack([_losses(left_out(p)[known], labels[known], share[known], scales) for p in penalties])
+        losses = torch.stack([_losses(left_out(p)[scored], labels[scored], share[scored], scales) for p in penalties])
         row, column = divmod(int(losses.argmin()), len(scales))
-        penalty, sharpness = penalties[row], scales[column]
-    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T
+        penalty = penalties[row]
+        sharpness = scales[column]
+    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T  # (classes, d)
     return Probe((sharpness * weight).float(), (sharpness * (prior - weight @ mean)).float())
 
 
@@ -112,7 +122,7 @@ def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Te
 
 
 def regress(features: Tensor, targets: Tensor) -> Probe:
-    """Ridge regression with a mild, fixed penalty: a starting point for training."""
+    """Fit ridge regression with a mild, fixed penalty, as a starting point for training."""
     mean = features.mean(0)
     variances, axes = principal_axes(features - mean)
     covariance = (targets - targets.mean(0)).T @ (features - mean) @ axes / len(features)

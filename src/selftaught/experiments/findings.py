@@ -1,4 +1,4 @@
-"""Whether the scores here bear out what the paper found."""
+"""This module judges whether a study's scores bear out what the paper found."""
 
 import math
 import statistics
@@ -15,29 +15,34 @@ Verdict = Literal["agrees", "disagrees", "too close to tell", "not measured"]
 
 @dataclass(frozen=True)
 class Result:
-    """A cell's scores, a set for each seed that finished."""
+    """A result holds a cell's scores, one set for each seed that finished."""
 
     cell: Cell
     seeds: list[dict[str, float]]
 
     def values(self, measure: str) -> list[float]:
+        """Return one measure's value for each seed that has it."""
         return [scores[measure] for scores in self.seeds if measure in scores]
 
 
 @dataclass(frozen=True)
 class Judged:
+    """This holds a paper's claim, the verdict on it, and the figures behind that verdict."""
+
     says: str
     verdict: Verdict
     evidence: str
 
 
 class Mean(NamedTuple):
+    """This holds a mean score and its squared standard error."""
+
     value: float
     variance: float
 
 
 def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judged:
-    """A difference counts beyond two standard errors, which cover the seeds and the finite test set."""
+    """Judge a finding by the results. A difference counts beyond two standard errors, of the seeds and the test set."""
     measure = "collapsed" if finding.collapses is not None else finding.measure
     compared = [finding.of, finding.beats or finding.keeps_up_with or finding.of]
     if failed := [r.cell.name for r in results if not r.values(measure) and any(map(r.cell.among, compared))]:
@@ -61,23 +66,27 @@ def judge(finding: Finding, results: Sequence[Result], test_images: int) -> Judg
         return Judged(finding.says, "not measured", "its cells were left out")
 
     a, b = (_mean(side, measure, test_images) for side in (ours, theirs))
-    gap, error = a.value - b.value, math.sqrt(a.variance + b.variance)
+    gap = a.value - b.value
+    error = math.sqrt(a.variance + b.variance)
     margin = 0 if finding.beats else NEAR  # "among the best" is keeping up with the best other
-    verdict = (
-        "agrees" if gap + margin > 2 * error else "disagrees" if gap + margin < -2 * error else "too close to tell"
-    )
+    clear = abs(gap + margin) > 2 * error
+    verdict = "too close to tell" if not clear else "agrees" if gap + margin > 0 else "disagrees"
     if measure in SHARES:
         evidence = f"{a.value:.1%} against {b.value:.1%}: {100 * gap:+.1f} ± {100 * error:.1f} points"
     else:
         evidence = f"{a.value:.3g} against {b.value:.3g}" + (f", ± {error:.2g}" if error < math.inf else "")
-    return Judged(
-        finding.says, verdict, evidence + (f" (the best other: {theirs[0].cell.name})" if finding.best else "")
-    )
+    if finding.best:
+        evidence += f" (the best other: {theirs[0].cell.name})"
+    return Judged(finding.says, verdict, evidence)
 
 
 def _mean(results: Sequence[Result], measure: str, test_images: int) -> Mean:
-    """With one seed, a share has only its sample's error, and any other measure has an unknown one."""
-    value, variance = statistics.mean(statistics.mean(result.values(measure)) for result in results), 0.0
+    """Average a measure over cells.
+
+    With one seed, a fraction has only its sampling error, and others an unknown one.
+    """
+    value = statistics.mean(statistics.mean(result.values(measure)) for result in results)
+    variance = 0.0
     for result in results:
         values = result.values(measure)
         unknown = 0.0 if measure in SHARES else math.inf

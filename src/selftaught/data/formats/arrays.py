@@ -1,4 +1,4 @@
-"""NumPy's and DICOM's files. A DICOM's frames become bands, as a TIFF's pages do."""
+"""This module reads NumPy and DICOM files. A DICOM's frames become bands, as a TIFF's pages do."""
 
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,12 @@ from selftaught.data.formats.raster import Header, Raster, need_reader
 
 
 def npy_header(path: Path) -> Header:
+    """Return the header of a `.npy` file without reading its values."""
     return _array_header(_mapped(path))
 
 
 def read_npy(path: Path, limit: int) -> Raster:
+    """Map a `.npy` file of at most `limit` values."""
     values = _mapped(path)
     _array_header(values).within(limit)
     return Raster(values * np.uint8(255) if values.dtype == bool else values)
@@ -33,11 +35,12 @@ def _mapped(path: Path) -> np.ndarray:
 
 
 def dicom_header(source: BinaryIO) -> Header:
+    """Return the header of a DICOM file without reading its pixels."""
     return _dicom_header(_dataset(source, stop_before_pixels=True))
 
 
 def read_dicom(source: BinaryIO, limit: int) -> Raster:
-    """In the modality's own units, such as Hounsfield's, with larger values brighter."""
+    """Read a DICOM file in the modality's own units, such as Hounsfield's, with larger values brighter."""
     file = _dataset(source)
     _dicom_header(file).within(limit)
     from pydicom import pixels
@@ -53,7 +56,8 @@ def read_dicom(source: BinaryIO, limit: int) -> Raster:
         values = values * np.uint8(255)
     if _rescaled(file):
         values = pixels.apply_modality_lut(values, file).astype(np.float32)
-    return Raster(np.concatenate(list(values.reshape(_frames(file), file.Rows, file.Columns, -1)), axis=2))
+    frames = values.reshape(_frames(file), file.Rows, file.Columns, -1)  # (frames, H, W, samples)
+    return Raster(np.concatenate(list(frames), axis=2))
 
 
 def _dataset(source: BinaryIO, stop_before_pixels: bool = False) -> Any:
@@ -88,10 +92,10 @@ def _decompress(file: Any) -> None:
         codec = partial(imagecodecs.jpeg8_decode, colorspace=space, outcolorspace=space)
     else:
         return
-    frames = np.stack(
-        [codec(frame) for frame in encaps.generate_frames(file.PixelData, number_of_frames=_frames(file))]
-    )
-    file.PixelData, file.PlanarConfiguration = frames.astype(f"<u{file.BitsAllocated // 8}").tobytes(), 0
+    encoded = encaps.generate_frames(file.PixelData, number_of_frames=_frames(file))
+    frames = np.stack([codec(frame) for frame in encoded])
+    file.PixelData = frames.astype(f"<u{file.BitsAllocated // 8}").tobytes()
+    file.PlanarConfiguration = 0
     file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 

@@ -1,4 +1,7 @@
-"""One file to upright pixels. Pillow reads 8-bit pictures; deeper ones and those of many bands become arrays."""
+"""This module decodes one file to upright pixels.
+
+Pillow reads 8-bit pictures; deep and many-band ones become arrays.
+"""
 
 import logging
 import os
@@ -45,6 +48,7 @@ _scene_lock, _limit_lock = threading.Lock(), threading.Lock()
 
 
 def read_header(path: Path, limit: int = MAX_VALUES) -> Header:
+    """Return the header of a file, or of a tile, page or frame. An image of over `limit` values is refused."""
     scene, tile = split_tile(path.name)
     if tile:
         return _scene_header(*_stamped(path.with_name(scene)))._replace(shape=(tile[3], tile[2]))
@@ -55,7 +59,10 @@ def read_header(path: Path, limit: int = MAX_VALUES) -> Header:
 
 
 def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES) -> Picture:
-    """The picture in a file. With `at_least`, a large JPEG may come back smaller, which is far quicker."""
+    """Return the upright picture in a file, or in a tile, page or frame.
+
+    With `at_least`, a large JPEG may come back shrunk towards that side, which is far quicker.
+    """
     scene, tile = split_tile(path.name)
     if tile:
         with _scene_lock:
@@ -67,7 +74,7 @@ def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES) -> 
 
 
 def upright_shape(path: Path, limit: int = MAX_VALUES) -> tuple[int, int]:
-    """Height and width, from the header; but a PNG may keep its orientation behind its pixels."""
+    """Return the upright height and width. The header tells them, unless a PNG's orientation follows its pixels."""
     shape = read_header(path, limit).shape
     if not path.is_file():  # a part of one
         return shape
@@ -78,12 +85,15 @@ def upright_shape(path: Path, limit: int = MAX_VALUES) -> tuple[int, int]:
         tail = file.read().rpartition(b"IDAT")[2]
         if not any(mark in tail for mark in (b"eXIf", b"Raw profile type", b"XML:com.adobe.xmp")):
             return shape
-    picture = decode(path, limit=limit)
+    return _shape(decode(path, limit=limit))
+
+
+def _shape(picture: Picture) -> tuple[int, int]:
     return picture.values.shape[:2] if isinstance(picture, Raster) else picture.size[::-1]
 
 
 def only_bands(picture: Picture, bands: Sequence[int] | None) -> Picture:
-    """Those bands, counted from 1, in that order."""
+    """Return the picture with only these bands, counted from 1, in this order."""
     if not bands:
         return picture
     if not isinstance(picture, Raster):
@@ -94,6 +104,7 @@ def only_bands(picture: Picture, bands: Sequence[int] | None) -> Picture:
 
 
 def forget_scenes() -> None:
+    """Free the decoded scenes that are kept for cutting tiles."""
     _scene.cache_clear()
 
 
@@ -112,7 +123,7 @@ def _scene_header(path: Path, changed: int) -> Header:
 
 
 def _cut(scene: Picture, left: int, top: int, width: int, height: int) -> Picture:
-    rows, columns = scene.values.shape[:2] if isinstance(scene, Raster) else scene.size[::-1]
+    rows, columns = _shape(scene)
     if left + width > columns or top + height > rows:
         raise ValueError(f"the tile leaves its scene of {columns:,} x {rows:,} pixels")
     if isinstance(scene, Raster):
@@ -123,7 +134,9 @@ def _cut(scene: Picture, left: int, top: int, width: int, height: int) -> Pictur
 def _file_header(path: Path) -> Header:
     path, page = _file_and_page(path)
     with path.open("rb") as file:
-        kind, left_out, index = _kind(file), False, 0
+        kind = _kind(file)
+        left_out = False
+        index = 0
         if kind == "dicom":
             return arrays.dicom_header(file)
         if kind == "npy":
@@ -132,7 +145,8 @@ def _file_header(path: Path) -> Header:
             with open_tiff(file, page) as tiff:
                 if not tiff.for_pillow:
                     return tiff.header
-                left_out, index = tiff.header.left_out, tiff.page.index
+                left_out = tiff.header.left_out
+                index = tiff.page.index
         with _open(file, kind, index) as image:
             header = _picture_header(image, file, kind)
             # Pillow turns a TIFF as it opens it. The base class's getexif does not load a PNG's pixels.
@@ -143,7 +157,8 @@ def _file_header(path: Path) -> Header:
 def _decode_file(path: Path, at_least: int | None, limit: int) -> Picture:
     path, page = _file_and_page(path)
     with path.open("rb") as file:
-        kind, index = _kind(file), 0
+        kind = _kind(file)
+        index = 0
         if kind == "dicom":
             return arrays.read_dicom(file, limit)
         if kind == "npy":
@@ -181,7 +196,7 @@ def _loaded(image: Image.Image, at_least: int | None) -> Picture:
 
 
 def _deep_png(image: Image.Image, file: BinaryIO) -> Raster:
-    """Pillow keeps only 8 bits of a colour one."""
+    """Read a 16-bit PNG with imagecodecs, since Pillow keeps only 8 bits of a colour one."""
     import imagecodecs
 
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it remarks on every interlaced file
@@ -203,7 +218,8 @@ def _file_and_page(path: Path) -> tuple[Path, int | None]:
 
 
 def _kind(file: BinaryIO) -> str | None:
-    kind, size = kind_of(file.read(START)), os.fstat(file.fileno()).st_size
+    kind = kind_of(file.read(START))
+    size = os.fstat(file.fileno()).st_size
     file.seek(0)
     if not size:
         raise ValueError("the file is empty")
@@ -234,7 +250,8 @@ def _past_pillows_limit(read: Callable[[], T]) -> T:
             return read()
         except Image.DecompressionBombError:
             with _limit_lock:
-                usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_SCENE_VALUES // 2  # it refuses twice that
+                usual = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = MAX_SCENE_VALUES // 2  # it refuses twice that
                 try:
                     return read()
                 except Image.DecompressionBombError:

@@ -1,4 +1,4 @@
-"""Videos as sources of frames."""
+"""This module reads the frames of videos."""
 
 import threading
 from collections.abc import Iterator
@@ -17,22 +17,26 @@ _cursor = threading.local()
 
 
 class Probe(NamedTuple):
+    """This holds a video's number of frames and its frame rate."""
+
     frames: int
     rate: float  # frames a second
 
 
 def frame_names(name: str, found: Probe, per_second: float) -> Iterator[str]:
+    """Yield the names of about `per_second` frames for each second of a video."""
     return (f"{name}#{number:06}" for number in range(0, found.frames, max(1, round(found.rate / per_second))))
 
 
 def probe(path: Path) -> Probe:
-    """Counts packets, which needs no decoding."""
+    """Measure a video by counting its packets, which needs no decoding. One that is cut short is refused."""
     need_reader("av", "video")
     with _open(path) as container:
         if not container.streams.video:
             raise ValueError("it has no picture")
         stream = container.streams.video[0]
-        ends, count = dict.fromkeys(container.streams, 0.0), 0  # each stream's length, in seconds
+        ends = dict.fromkeys(container.streams, 0.0)  # each stream's length, in seconds
+        count = 0
         for packet in container.demux():
             if packet.size and (start := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = (start - (packet.stream.start_time or 0) + (packet.duration or 0)) * packet.time_base
@@ -49,10 +53,12 @@ def probe(path: Path) -> Probe:
 
 
 def read_frame(path: Path, number: int) -> Image.Image:
-    """Upright, in the shape that players show. Each thread keeps its place, so reading in order never restarts."""
+    """Return a frame upright, as players show it. Each thread keeps its place, so reading in order never restarts."""
     source = path, path.stat().st_mtime_ns
     if getattr(_cursor, "source", None) != source or _cursor.number >= number:
-        _cursor.source, _cursor.frames, _cursor.number = source, enumerate(_frames(path)), -1
+        _cursor.source = source
+        _cursor.frames = enumerate(_frames(path))
+        _cursor.number = -1
     for place, (frame, stretch) in _cursor.frames:
         _cursor.number = place
         if place == number:
@@ -62,6 +68,7 @@ def read_frame(path: Path, number: int) -> Image.Image:
 
 
 def frame_shape(path: Path) -> tuple[int, int]:
+    """Return the height and width of a video's frames."""
     return _first_shape(path, path.stat().st_mtime_ns)
 
 

@@ -1,4 +1,4 @@
-"""Labels, from class folders or a CSV."""
+"""This module reads class labels from class folders or a CSV."""
 
 import csv
 import os
@@ -32,6 +32,8 @@ class NoClassInCommon(UserError):
 
 @dataclass(frozen=True)
 class Labels:
+    """This holds image files, each with one class and perhaps a group."""
+
     files: Files
     classes: tuple[str, ...]
     targets: np.ndarray  # (N,) index into classes
@@ -41,10 +43,11 @@ class Labels:
         return len(self.files)
 
     def take(self, rows: np.ndarray) -> "Labels":
+        """Return the labels at these rows."""
         return Labels(self.files.take(rows), self.classes, self.targets[rows], self.groups[rows])
 
     def only(self, read: Files) -> "Labels":
-        """The labels of the files that could be read."""
+        """Return the labels of the files in `read`, which are those that could be decoded."""
         rows = np.isin(self.files.names, read.names)
         return Labels(read, self.classes, self.targets[rows], self.groups[rows])
 
@@ -64,10 +67,10 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
     for name in found:
         twin = by_letters.get(_letters(name), name)
         require(twin == name, f"{path} has both {name!r} and {twin!r}. Spell one class one way, or rename one.")
-    strangers = ", ".join(repr(name) for name in found if name not in classes)
-    if strangers:
+    unknown = ", ".join(repr(name) for name in found if name not in classes)
+    if unknown:
         kind = UserError if set(found) & set(classes) else NoClassInCommon
-        raise kind(f"{path} has classes that the training labels lack: {strangers}. Classes match by name.")
+        raise kind(f"{path} has classes that the training labels lack: {unknown}. Classes match by name.")
     index = {name: number for number, name in enumerate(classes)}
     return Labels(files, tuple(classes), np.array([index[name] for name in names]), np.array(groups, dtype=str))
 
@@ -75,21 +78,21 @@ def read_labels(source: str | Path, classes: Sequence[str] | None = None) -> Lab
 def read_splits(
     train: str | Path, test: str | Path | None, classes: Sequence[str] | None = None
 ) -> tuple[Labels, Labels | None]:
-    """Training labels, less those whose group also has test images; and the test labels."""
-    known = read_labels(train, classes)
+    """Return the training labels, less those whose group also has test images, and the test labels."""
+    train_labels = read_labels(train, classes)
     if test is None:
-        return known, None
+        return train_labels, None
     require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
-    asked = read_labels(test, known.classes)
-    shared = np.isin(known.groups, asked.groups) & (known.groups != "")
+    test_labels = read_labels(test, train_labels.classes)
+    shared = np.isin(train_labels.groups, test_labels.groups) & (train_labels.groups != "")
     require(not shared.all(), f"Every group in {train} is also in {test}. Test on other groups.")
     if shared.any():
         say(f"Labels that share a group with test images, kept out of training: {shared.sum():,}.")
-    return known.take(~shared), asked
+    return train_labels.take(~shared), test_labels
 
 
 def _letters(name: str) -> str:
-    """Without case, and with every run of spaces, non-breaking ones too, as one."""
+    """Return the name without case, and with every run of spaces, non-breaking ones too, as one."""
     return " ".join(name.casefold().split())
 
 
@@ -122,7 +125,7 @@ def _from_csv(path: Path) -> tuple[Files, list[str], list[str]]:
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[int, str, str, str]]:
-    """(row number, path, label, group), with the separator under which the header makes sense."""
+    """Yield (row number, path, label, group), using the separator under which the header makes sense."""
     for mark in ",;\t":
         top = [[cell.strip().lower() for cell in row] for row in islice(_table(path, mark), TITLE_ROWS)]
         if layout := _layout(top, path):
@@ -130,9 +133,8 @@ def _csv_rows(path: Path) -> Iterator[tuple[int, str, str, str]]:
             for line, row in islice(enumerate(_table(path, mark), 1), first, None):
                 name, label, group = (unescape("".join(row[at : at + 1]).strip()) for at in columns)
                 if any(end in label + group for end in "\r\n"):
-                    raise UserError(
-                        f"{path}, row {line}: a cell runs over several lines. Join them, or close its quotes."
-                    )
+                    problem = f"{path}, row {line}: a cell runs over several lines."
+                    raise UserError(f"{problem} Join them, or close its quotes.")
                 if label and "".join(row[width:]).strip():
                     raise UserError(
                         f"{path}, row {line} has more cells than row {max(first, 1)}. Name every column in a header, "
@@ -155,7 +157,7 @@ def _table(path: Path, mark: str) -> Iterator[list[str]]:
 
 
 def _layout(top: list[list[str]], path: Path) -> tuple[int, list[int], int] | None:
-    """The first row of data; the columns of path, label and group, or -1 for one that is absent; and their count."""
+    """Return the first row of data; the columns of path, label and group, with -1 for an absent one; and the width."""
     for number, cells in enumerate(top):
         columns = [next((cells.index(name) for name in names if name in cells), -1) for names in COLUMNS.values()]
         if min(columns[:2]) >= 0:

@@ -1,4 +1,4 @@
-"""Images with boxes, from a COCO JSON file."""
+"""This module reads images with boxes from a COCO JSON file."""
 
 import json
 import unicodedata
@@ -18,16 +18,22 @@ SLACK = 1.5  # pixels that a box may overhang by, from rounding
 
 @dataclass(frozen=True)
 class Boxed:
+    """This holds image files with the boxes of their objects, in pixels."""
+
     files: Files
     classes: tuple[str, ...]
     shapes: np.ndarray  # (N, 2): height and width
     boxes: list[np.ndarray]  # for each image (M, 6): x, y, width, height, class, and 1 for a crowd
 
     def take(self, rows: np.ndarray) -> "Boxed":
+        """Return the images at these rows, with their boxes."""
         return Boxed(self.files.take(rows), self.classes, self.shapes[rows], [self.boxes[row] for row in rows])
 
     def padded(self) -> np.ndarray:
-        """(N, most, 5): left, top, right and bottom as shares of the image, and the class, or -1. Without crowds."""
+        """Return all boxes but crowds as (N, most boxes, 5), padded with -1.
+
+        A box is its left, top, right and bottom as fractions of the image, and its class.
+        """
         table = np.full((len(self.boxes), max(1, *map(len, self.boxes)), 5), -1, np.float32)
         for row, boxes, shape in zip(table, self.boxes, self.shapes, strict=True):
             boxes = boxes[boxes[:, 5] == 0]
@@ -37,7 +43,7 @@ class Boxed:
 
 
 def read_coco(source: str | Path, like: Boxed | None = None) -> Boxed:
-    """Test boxes take their classes, by name, from those that they are `like`."""
+    """Read and check a COCO JSON file. For a test set, `like` is the training set, whose classes it matches by name."""
     path = Path(source).expanduser()
     require(path.is_file(), f"{path} is not a file. For detection, give a COCO JSON file.")
     try:
@@ -46,52 +52,46 @@ def read_coco(source: str | Path, like: Boxed | None = None) -> Boxed:
         images: dict[Any, dict] = {item["id"]: item | {"boxes": []} for item in content["images"]}
         for item in content["annotations"]:
             x, y, width, height = map(float, item["bbox"])
-            images[item["image_id"]]["boxes"].append(
-                (x, y, width, height, names[item["category_id"]], int(item.get("iscrowd", 0)))
-            )
+            box = x, y, width, height, names[item["category_id"]], int(item.get("iscrowd", 0))
+            images[item["image_id"]]["boxes"].append(box)
         listed = [str(image["file_name"]).replace("\\", "/") for image in images.values()]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from None
     used = sorted({box[4] for image in images.values() for box in image["boxes"]})
     require(used, f"{path} has no boxes.")
     classes = like.classes if like else tuple(used)
-    strangers = ", ".join(repr(name) for name in used if name not in classes)
-    require(not strangers, f"{path} has classes that the training boxes lack: {strangers}. Classes match by name.")
+    unknown = ", ".join(repr(name) for name in used if name not in classes)
+    require(not unknown, f"{path} has classes that the training boxes lack: {unknown}. Classes match by name.")
 
     files = _images(path, listed)
     skipped: list[Skipped] = []
-    shapes, records, boxes = dict(read_all(upright_shape, files, skipped, "Reading images")), list(images.values()), []
+    shapes = dict(read_all(upright_shape, files, skipped, "Reading images"))
     if not shapes:
         raise files.none_readable(skipped)
-    for row, (height, width) in shapes.items():
-        record, where = records[row], f"{path}, {listed[row]}"
-        stated = record.get("width", width), record.get("height", height)
-        require(
-            stated == (width, height),
-            f"{where}: upright, the image is {width} x {height}, not {stated[0]} x {stated[1]}.",
-        )
-        for x, y, w, h, *_ in record["boxes"]:
-            inside = (
-                min(x, y, width - x - w, height - y - h) >= -SLACK and w >= 0 and h >= 0 and np.isfinite([x, y]).all()
-            )
-            require(
-                inside,
-                f"{where}: the box {[x, y, w, h]} leaves the {width} x {height} image. Boxes are x, y, width, height.",
-            )
-        boxes.append(
-            np.array([(*box[:4], classes.index(box[4]), box[5]) for box in record["boxes"]], float).reshape(-1, 6)
-        )
+    records = list(images.values())
+    boxes = [_boxes(records[row], shape, classes, f"{path}, {listed[row]}") for row, shape in shapes.items()]
     return Boxed(Files(files.root, files.names[list(shapes)], skipped), classes, np.array(list(shapes.values())), boxes)
 
 
+def _boxes(record: dict[str, Any], shape: tuple[int, int], classes: tuple[str, ...], where: str) -> np.ndarray:
+    """Check one image's record against its true shape, and return its boxes (M, 6)."""
+    height, width = shape
+    size = f"{width} x {height}"
+    stated = record.get("width", width), record.get("height", height)
+    require(stated == (width, height), f"{where}: upright, the image is {size}, not {stated[0]} x {stated[1]}.")
+    for x, y, w, h, *_ in record["boxes"]:
+        margin = min(x, y, width - x - w, height - y - h)
+        inside = margin >= -SLACK and w >= 0 and h >= 0 and np.isfinite([x, y]).all()
+        require(inside, f"{where}: the box {[x, y, w, h]} leaves the {size} image. Boxes are x, y, width, height.")
+    rows = [(*place, classes.index(name), crowd) for *place, name, crowd in record["boxes"]]
+    return np.array(rows, float).reshape(-1, 6)
+
+
 def _images(path: Path, names: list[str]) -> Files:
-    """Beside the file, or where COCO and labelling tools keep images."""
+    """Find the listed images beside the JSON file, or where COCO and labelling tools keep them."""
     split = path.stem.rpartition("_")[2]
-    folders = [
-        base / inner
-        for base in (path.parent, path.absolute().parent.parent)
-        for inner in ("", split, f"images/{split}", "images")
-    ]
+    bases = path.parent, path.absolute().parent.parent
+    folders = [base / inner for base in bases for inner in ("", split, f"images/{split}", "images")]
     folder = max(folders, key=lambda folder: sum(map(bool, map(file_finder(folder), names[:20]))))
     found = [name or "" for name in map(file_finder(folder), names)]
     for name, spelled in zip(names, found, strict=True):

@@ -1,4 +1,4 @@
-"""Files anywhere that fsspec reaches, read by ranges. Each request is tried again if it fails."""
+"""This module reads files by ranges, anywhere that fsspec reaches. A remote request that fails is tried again."""
 
 import io
 import re
@@ -17,15 +17,19 @@ ATTEMPTS, FIRST_WAIT = 10, 0.2  # seconds, doubling: up to about 100 in all
 
 
 class Remote(NamedTuple):
+    """This is a file at a URL, which may be a local one."""
+
     url: str
     size: int
     version: str  # changes when the file is written to
 
     def open(self, buffer: int = 2**22) -> io.BufferedReader:
-        """A local file needs no large buffer, and is quicker to seek in without one."""
+        """Return a reader that can seek. A local file gets a small buffer, with which seeking is quicker."""
         return io.BufferedReader(_Ranges(self), 2**12 if self.url.startswith("file://") else buffer)
 
     def read(self, start: int, end: int) -> bytes:
+        """Return the bytes from `start` up to `end`."""
+
         def fetch(system: Any, path: str) -> bytes:
             content = system.cat_file(path, start, end)
             require(len(content) <= end - start, f"The server of {self.name} must take range requests, but does not.")
@@ -33,7 +37,7 @@ class Remote(NamedTuple):
                 raise OSError("it ends early")
             return content
 
-        return _patiently(self.url, fetch)
+        return _with_retries(self.url, fetch)
 
     @property
     def name(self) -> str:
@@ -41,7 +45,7 @@ class Remote(NamedTuple):
 
 
 def expand(pattern: str) -> list[str]:
-    """The URLs that braces, such as {000..099}, and stars stand for."""
+    """Return the URLs that a pattern's braces, such as {000..099}, and stars stand for."""
 
     def matches(url: str, system: Any, path: str) -> list[str]:
         paths = sorted(system.glob(path)) if "*" in path else [path]
@@ -49,24 +53,26 @@ def expand(pattern: str) -> list[str]:
             return [url.removesuffix(path) + found for found in paths]
         return [system.unstrip_protocol(found) for found in paths]
 
-    return [url for part in braceexpand(pattern, escape=False) for url in _patiently(part, partial(matches, part))]
+    return [url for part in braceexpand(pattern, escape=False) for url in _with_retries(part, partial(matches, part))]
 
 
 def describe(url: str) -> Remote:
-    def ask(system: Any, path: str) -> Remote:
+    """Look up the size and version of the file at `url`."""
+
+    def request(system: Any, path: str) -> Remote:
         facts = system.info(path)
         require(facts["size"] is not None, f"The server does not tell the size of {without_secrets(url)}.")
         return Remote(url, facts["size"], str([facts.get(key) for key in ("ETag", "etag", "Last-Modified", "mtime")]))
 
-    return _patiently(url, ask)
+    return _with_retries(url, request)
 
 
 def without_secrets(url: str) -> str:
-    """For messages and reports: no password, and no query, where a signed URL keeps its key."""
+    """Return a URL that is safe to show: it has no password, and no query, where a signed URL keeps its key."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
 
 
-def _patiently(url: str, request: Callable[[Any, str], T]) -> T:
+def _with_retries(url: str, request: Callable[[Any, str], T]) -> T:
     try:
         system, path = fsspec.url_to_fs(url)
     except Exception as error:  # some file systems connect at once
@@ -98,7 +104,8 @@ def _may_pass(error: BaseException) -> bool:
 
 class _Ranges(io.RawIOBase):
     def __init__(self, file: Remote) -> None:
-        self.file, self.place = file, 0
+        self.file = file
+        self.place = 0
 
     def readable(self) -> bool:
         return True
