@@ -17,7 +17,9 @@ from torch import nn
 
 import selftaught
 from selftaught.engine import footprint
+from selftaught.engine.distributed import group
 from selftaught.engine.distributed.stepper import shared_norm
+from selftaught.engine.distributed.worker import run_distributed
 from selftaught.engine.step import Stepper
 from selftaught.method import Finetune, Job
 from selftaught.method.optim import USUAL
@@ -81,20 +83,20 @@ def test_two_nodes_survive_a_killed_process(train, tmp_path):
 
 COUNT_THREADS = """
 import atexit, pathlib, time
-from selftaught.engine.distributed.worker import distributed
+from selftaught.engine.distributed.worker import run_distributed
 
 def count():
     time.sleep(1)  # a thread stays listed for a moment after it is joined
     print(sum("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")))
 
 atexit.register(count)
-distributed(lambda device: "result")(device="cpu")
+run_distributed(lambda: "result", None, "cpu")
 count()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of threads")
-def test_no_thread_of_a_launched_team_outlives_python():
+def test_no_thread_of_a_launched_group_outlives_python():
     """On a busy machine, one that did would now and then abort the process."""
     place = {"WORLD_SIZE": 2, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     for process in [start(["-c", COUNT_THREADS], RANK=rank, **place) for rank in range(2)]:
@@ -107,12 +109,61 @@ def test_no_thread_of_a_launched_team_outlives_python():
 def test_a_run_resumes_on_fewer_processes(train, tmp_path):
     leader = start([*pretrain(train, tmp_path), "--processes=3"])
     wait_for_steps(tmp_path, leader)
-    followers = psutil.Process(leader.pid).children()
+    workers = psutil.Process(leader.pid).children()
     leader.send_signal(signal.SIGTERM)
     assert "Saved at step" in leader.communicate(timeout=60)[1]
-    assert len(followers) == 2 and not any(follower.is_running() for follower in followers)
+    assert len(workers) == 2 and not any(worker.is_running() for worker in workers)
     out, said = start(pretrain(train, tmp_path)).communicate(timeout=300)
     assert json.loads(out)["steps"] == 120 and "resuming at step" in said
+
+
+UNGUARDED = """
+import os, signal, psutil
+from selftaught.engine.distributed.worker import run_distributed
+
+def state():
+    return [signal.getsignal(kind) for kind in signal.Signals], os.environ.get("NCCL_SOCKET_IFNAME")
+
+before = state()
+print(run_distributed(lambda: len(psutil.Process().children()), 2, "cpu"))
+assert state() == before and not psutil.Process().children()
+"""
+
+
+def test_a_script_needs_no_guard_and_is_left_as_it_was(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    script = start([tmp_path / "script.py"], TMPDIR=tmp_path)
+    out, said = script.communicate(timeout=300)
+    assert not script.returncode and out.split()[-1] == "1", said
+    assert not [*tmp_path.glob("tmp*"), *tmp_path.glob("torchelastic*")]
+
+
+def test_workers_end_by_themselves_after_success(monkeypatch):
+    launchers, supervise = [], group._supervise
+    monkeypatch.setattr(
+        group, "_supervise", lambda workers, stop: (launchers.append(workers), supervise(workers, stop))
+    )
+    assert run_distributed(group.size, 2, "cpu") == 2
+    assert not launchers[0].wait(0).is_failed() and not torch.distributed.is_initialized()
+
+
+def test_a_killed_worker_stops_the_run_at_once(train, tmp_path):
+    leader = start([*pretrain(train, tmp_path), "--processes=3"])
+    wait_for_steps(tmp_path, leader)
+    workers = psutil.Process(leader.pid).children()
+    workers[0].kill()
+    said = leader.communicate(timeout=20)[1]
+    assert "Another process of this run has stopped" in said and "elastic" not in said and "Traceback" not in said
+    assert leader.returncode and not any(worker.is_running() for worker in workers)
+
+
+def test_a_worker_ends_with_a_leader_that_is_killed_before_they_meet(train, tmp_path):
+    leader = start([*pretrain(train, tmp_path), "--processes=2"], TMPDIR=tmp_path)
+    while not any("worker" in " ".join(child.cmdline()[1:]) for child in psutil.Process(leader.pid).children()):
+        assert leader.poll() is None, leader.stderr.read()
+        time.sleep(0.01)
+    leader.kill()
+    leader.communicate(timeout=60)  # the worker holds these pipes open for as long as it lives
 
 
 def test_slurms_tasks_fit_together(train, tmp_path):

@@ -65,12 +65,13 @@ def train(
     stepper: Stepper | None = None
     try:
         with needing_memory(), tuned(device), seeded(seed), quick_convolutions(method):
-            precision, others = runtime.precision or best_precision(device), group.current.get()
-            if others and method.settings.batch_size < 2 * others.size:
-                warn(f"A batch of {method.settings.batch_size} is too small for {others.size} processes. One takes it.")
-                others = None
-            if others:
-                stepper = SharedStepper(others, method, source, seed, precision)
+            precision = runtime.precision or best_precision(device)
+            peers = group.current.get()
+            if peers and method.settings.batch_size < 2 * peers.size:
+                warn(f"A batch of {method.settings.batch_size} is too small for {peers.size} processes. One takes it.")
+                peers = None
+            if peers:
+                stepper = SharedStepper(peers, method, source, seed, precision)
             else:
                 stepper = Stepper(method, source, device, seed, precision)
             with closing(Records(folder, stepper)) as records:

@@ -16,53 +16,50 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from selftaught.data.batches import Batch, Source
-from selftaught.engine.distributed.group import Team
+from selftaught.engine.distributed.group import Group
 from selftaught.engine.step import Stepper, each_output
 from selftaught.method import Trainable
 
 
 class SharedStepper(Stepper):
-    def __init__(self, team: Team, method: Trainable, source: Source, seed: int, precision: str) -> None:
-        size, self.team = method.settings.batch_size, team
-        self.order_others("begin", method, source, seed, precision)
-        dist.barrier(team.orders)  # another machine may take a while to build its store
-        super().__init__(method, source, team.device, seed, precision)
-        self.processes, self.shares_norm = team.size, method.shared_norm and team.device.type == "cuda"
-        self.share = slice(size * team.rank // team.size, size * (team.rank + 1) // team.size)
+    def __init__(self, group: Group, method: Trainable, source: Source, seed: int, precision: str) -> None:
+        size, self.group = method.settings.batch_size, group
+        self.tell_workers("begin", method, source, seed, precision)
+        dist.barrier(group.orders)  # another machine may take a while to build its store
+        super().__init__(method, source, group.device, seed, precision)
+        self.processes, self.shares_norm = group.size, method.shared_norm and group.device.type == "cuda"
+        self.share = slice(size * group.rank // group.size, size * (group.rank + 1) // group.size)
         self.replicas = [
             DistributedDataParallel(_Encoder(weights, partial(Stepper.encode, self, number)), init_sync=False)
             for number, weights in enumerate(self.weights)
         ]
-        if not team.rank:
+        if not group.rank:
             self.load_state_dict(self.state_dict())
 
-    def order_others(self, *order: Any) -> None:
-        if not self.team.rank:
-            self.team.send(*order)
+    def tell_workers(self, *order: Any) -> None:
+        if not self.group.rank:
+            self.group.send(*order)
 
     def refresh(self, epoch: int) -> None:
         super().refresh(epoch)
         self.load_state_dict(self.state_dict())
 
     def take(self, step: int, steps: int) -> Tensor:
-        self.order_others("take", step, steps)
-        with (
-            _threads(self.team.threads),
-            shared_norm(self.method, self.shares_norm),
-        ):
+        self.tell_workers("take", step, steps)
+        with _threads(self.group.threads), shared_norm(self.method, self.shares_norm):
             return super().take(step, steps)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         result = super().load_state_dict(state_dict, strict, assign)
-        self.order_others("load_state_dict", state_dict)
+        self.tell_workers("load_state_dict", state_dict)
         return result
 
     def cut_into(self, chunk_size: int) -> None:
-        self.order_others("cut_into", chunk_size)
+        self.tell_workers("cut_into", chunk_size)
         super().cut_into(chunk_size)
 
     def speed_up(self, compile: bool, graph: bool, insist: bool = True) -> None:
-        self.order_others("speed_up", compile, graph, insist)
+        self.tell_workers("speed_up", compile, graph, insist)
         super().speed_up(compile, graph, insist)
 
     def encode(self, phase: int, views: list[Tensor]) -> Any:

@@ -1,71 +1,89 @@
-"""What every process but the first does: take the leader's steps with it, until it sends the command's result."""
+"""Running a command on several processes, and the program of each worker that `--processes` starts."""
 
-import contextlib
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import psutil
 import torch
 
 from selftaught.devices import tuned
-from selftaught.engine.distributed.group import Team, formed, reporting_losses
+from selftaught.engine.distributed.group import Group, formed, leave, reporting_lost_peers
 from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.signals import handling_stops
 from selftaught.errors import UserError, needing_memory
-from selftaught.launchers import Place
+from selftaught.launchers import Place, launched
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def run_distributed(work: Callable[[], T], processes: int | None, device: str | None) -> T:
+    """Call `work`, and share its training steps among `processes`, or among those of torchrun or SLURM.
+
+    Only the leader calls it. Under torchrun or SLURM, every process returns the leader's result.
+    """
+    with formed(processes, device) as group:
+        if group and group.rank:
+            return serve(group)
+        result = work()
+        if group and launched():  # local workers need no result, and are dismissed as the block ends
+            group.dismiss(result)
+        return result
+
+
 def distributed(command: Callable[P, T]) -> Callable[P, T]:
-    """Let a command train on its `processes`, or on a launcher's. Each of those returns the leader's result."""
+    """Make a command go through `run_distributed`, with its own `processes` and `device`."""
 
     @wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        options: dict[str, Any] = kwargs
-        with formed(options.get("processes"), options.get("device")) as team:
-            if team and team.rank:
-                return follow(team)
-            result = command(*args, **kwargs)
-            if team:
-                with contextlib.suppress(RuntimeError):  # the work is saved, whoever is left to hear of it
-                    team.send("return", result)
-            return result
+    def run(*args: Any, **options: Any) -> T:
+        return run_distributed(lambda: command(*args, **options), options.get("processes"), options.get("device"))
 
     return run
 
 
 @needing_memory("Add --set chunk_size=N, with N a quarter of what each process took at once.")
-def follow(team: Team) -> Any:
-    torch.set_num_threads(team.threads)
-    with tuned(team.device), handling_stops(signal.SIG_IGN):  # the leader needs it for one more step, and then saves
+def serve(group: Group) -> Any:
+    """Carry out the leader's orders until it sends the command's result, and return that."""
+    torch.set_num_threads(group.threads)
+    with tuned(group.device), handling_stops(signal.SIG_IGN):  # the leader needs it for one more step, and then saves
         while True:
-            name, *arguments = team.receive()
+            name, *arguments = group.receive()
             if name == "return":
                 return arguments[0]
             if name == "begin":
-                stepper = SharedStepper(team, *arguments)
+                stepper = SharedStepper(group, *arguments)
             else:
                 getattr(stepper, name)(*arguments)
 
 
-def _exit_with_leader() -> None:
-    os.read(0, 1)  # the pipe closes however the leader ends
+def _exit_with(leader_pid: int) -> None:
+    """End this process when the leader ends. A killed leader takes its launcher with it, so nothing else would."""
+    with suppress(psutil.NoSuchProcess):
+        leader = psutil.Process(leader_pid)
+        while leader.is_running() and leader.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_leader, daemon=True).start()
-    rank, size, threads = map(int, sys.argv[1:4])
+    os.dup2(2, 1)  # standard output is for the leader's result
+    rank, size, leader_pid, threads = map(int, sys.argv[1:5])
+    kind, rendezvous = sys.argv[5:]
+    threading.Thread(target=_exit_with, args=[leader_pid], daemon=True).start()
     try:
-        with reporting_losses():
-            follow(Team(Place(rank, size, rank), sys.argv[4], sys.argv[5], threads))
+        with reporting_lost_peers():
+            serve(Group(Place(rank, size, rank), kind, rendezvous, threads))
+            leave()
     except ConnectionError:
         sys.exit(1)  # the leader says why
     except UserError as error:
         sys.exit(f"Error in process {rank + 1}: {error}")
+    sys.stdout.flush()
+    os._exit(0)  # the leader is waiting, and unloading torch is slow
