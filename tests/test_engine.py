@@ -181,7 +181,7 @@ def test_a_budget_becomes_steps(budget, steps, monkeypatch):
     assert made.steps == pytest.approx(steps, rel=0.01) and not made.compile
 
 
-def test_a_compiled_run_follows_the_plain_one(train, tmp_path):
+def test_a_compiled_run_follows_the_plain_one(train, tmp_path, capsys):
     if not plan.can_compile(Stepper(Duel(), Numbers(), CPU, 0, "fp32")):
         pytest.skip("needs a C++ compiler")
     net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
@@ -189,7 +189,7 @@ def test_a_compiled_run_follows_the_plain_one(train, tmp_path):
         selftaught.pretrain(train, tmp_path / str(on), backbone=net, steps=3, set={"compile": on, "optimizer": "lars"})
         for on in (False, True)
     )
-    assert json.loads((tmp_path / "True" / "plan.json").read_text())["compile"]
+    assert capsys.readouterr().err.count("Compiling the step") == 1
     assert compiled.after["loss"] == pytest.approx(plain.after["loss"], rel=1e-2)
 
 

@@ -14,6 +14,7 @@ from samples import pattern, perturbed, same_weights, untrained, write_classes, 
 
 import selftaught
 from selftaught import UserError
+from selftaught.migrations import upgrade_model
 from selftaught.model.folder import save, write_tensors
 from selftaught.model.registry import working_size
 
@@ -150,3 +151,14 @@ def test_edited_embeddings_are_not_replaced(suffix, run, train, tmp_path, comman
     edited = out.read_bytes() + b"mine"
     out.write_bytes(edited)
     assert "exists" in refusal(*words) and out.read_bytes() == edited
+
+
+def test_an_old_record_gains_every_key_of_todays(train, tmp_path):
+    selftaught.pretrain(train, tmp_path, backbone="tiny", steps=1, batch_size=4)
+    old, today = (json.loads((tmp_path / "model.json").read_text()) | {"pretrained_by": None} for _ in range(2))
+    del old["tile"], old["pretrained_by"], old["architecture"]["layer_norm"]
+    del old["preprocessing"]["edges"], old["preprocessing"]["pixels"]["bands"]
+    for layer in old["head"]:
+        del layer["smooth"]
+    assert upgrade_model(old) == upgrade_model(today) == today and "edges" not in old["preprocessing"]
+    assert upgrade_model({"text": {"name": "bert"}}) == {"text": {"name": "bert", "checksum": None}}

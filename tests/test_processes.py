@@ -16,7 +16,7 @@ from samples import assert_same_training, method_for, same_weights, source_of, w
 from torch import nn
 
 import selftaught
-from selftaught.engine import footprint
+from selftaught.engine import footprint, plan
 from selftaught.engine.distributed import group
 from selftaught.engine.distributed.stepper import shared_norm
 from selftaught.engine.distributed.worker import run_distributed
@@ -216,10 +216,17 @@ def test_chunks_replay_dropout(train):
 
 def test_a_batch_that_does_not_fit_is_cut_into_chunks(train, tmp_path, monkeypatch, capsys):
     options = {"backbone": "tiny", "steps": 2, "batch_size": 60, "size": 32}
+    chosen = []
+
+    def affordable_chunk(stepper):
+        chosen.append(footprint.affordable_chunk(stepper))
+        return chosen[-1]
+
     with monkeypatch.context() as patch:
+        patch.setattr(plan, "affordable_chunk", affordable_chunk)
         patch.setattr(footprint, "memory", lambda device: 20e6)
         selftaught.pretrain(train, tmp_path / "found", set={"precision": "fp32"}, **options)
-    chunk = json.loads((tmp_path / "found" / "plan.json").read_text())["chunk_size"]
+    (chunk,) = chosen
     assert 2 < chunk < 60 and "The loss sees the whole batch, and batch norm" in capsys.readouterr().err
     selftaught.pretrain(train, tmp_path / "asked", set={"precision": "fp32", "chunk_size": chunk}, **options)
     assert same_weights(selftaught.load(tmp_path / "found"), selftaught.load(tmp_path / "asked"))

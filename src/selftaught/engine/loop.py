@@ -3,12 +3,11 @@
 import math
 import time
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
-from selftaught.atomic import read_sealed, write_json
 from selftaught.console import counted, duration, progress_bar, say, warn
 from selftaught.convolution import quick_convolutions
 from selftaught.data.batches import Source
@@ -17,14 +16,12 @@ from selftaught.engine.diagnosis import diagnose
 from selftaught.engine.distributed import group
 from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.monitors import Monitor, Row
-from selftaught.engine.plan import Budget, Plan, Runtime, chunk_for, make_plan, speed_up, time_step
+from selftaught.engine.plan import Budget, Runtime, chunk_for, make_plan, speed_up, time_step
 from selftaught.engine.records import Position, Records
 from selftaught.engine.signals import stop_requests
 from selftaught.engine.step import PEAK, Stepper
 from selftaught.errors import OutOfMemory, UserError, needing_memory, require
 from selftaught.method import Trainable
-
-PLAN = "plan.json"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -113,15 +110,13 @@ class Loop:
                 f"Images were renamed or moved since {records.folder} was stopped, so they now come in another order. "
                 "Put them back until it is finished, or delete its checkpoint files to train it from the start.",
             )
-            self.at.plan = self.at.plan or read_sealed(records.folder / PLAN)
-            self.plan = Plan(**self.at.plan)
+            self.plan = self.at.plan
             stepper.cut_into(self.plan.chunk_size if runtime.chunk_size is None else runtime.chunk_size)
             speed_up(stepper, self.plan.compile, runtime)
         else:
             before = monitor() if monitor else {}
             self.plan = make_plan(stepper, budget, runtime, monitor)
-            self.at = Position(plan=asdict(self.plan), order=order)
-            write_json(records.folder / PLAN, self.at.plan)
+            self.at = Position(self.plan, order)
             records.rewind(self.at)
             records.log(0, before)
             records.save(self.at)
@@ -189,7 +184,7 @@ class Loop:
             self.go_back(self.at.dropped)
 
     def go_back(self, dropped: list[int]) -> None:
-        self.at = replace(self.records.restore(), dropped=dropped, plan=self.at.plan)
+        self.at = replace(self.records.restore(), dropped=dropped)
 
     def drop(self, step: int) -> None:
         """Replay from the checkpoint without this step. That cleans all state, and costs a healthy step nothing."""

@@ -73,7 +73,7 @@ class Plan:
     seconds_per_step: float
     log_every: int  # steps; the host waits for the device only this often
     check_every: int
-    chunk_size: int = 0
+    chunk_size: int
 
 
 def usual_steps(method: type[Trainable], steps_per_epoch: int) -> int:

@@ -5,7 +5,6 @@ import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -13,7 +12,8 @@ from selftaught.atomic import replacing
 from selftaught.console import warn
 from selftaught.engine.board import Board
 from selftaught.engine.monitors import Row
-from selftaught.errors import Damaged, UserError, writing
+from selftaught.engine.plan import Plan
+from selftaught.errors import Damaged, UserError, require, writing
 from selftaught.model.folder import read_weights, write_tensors
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -25,14 +25,14 @@ METRICS = "metrics.jsonl"
 class Position:
     """Where a run stands. It is saved inside the checkpoint, so the two cannot disagree."""
 
+    plan: Plan
+    order: str | None = None  # a digest of the training items in their order; 0.3.0 kept none
     step: int = 0
     dropped: list[int] = field(default_factory=list)  # steps that were not finite
     timed_steps: int = 0
     timed_seconds: float = 0.0
-    plan: dict[str, Any] | None = None
-    order: str | None = None  # a digest of the training items in their order
     rows: int = 0  # of metrics
-    rows_checksum: int | None = None
+    rows_checksum: int = 0
     main_rows: list[Row] = field(default_factory=list)  # what the outcome needs, should the metrics be lost
 
 
@@ -71,13 +71,15 @@ class Records:
         if not path.exists():  # stopped between the two renames of a save
             previous.replace(path)
         try:
-            position = Position(**json.loads(read_weights(self.state, path)["position"]))
+            saved = json.loads(read_weights(self.state, path)["position"])
         except UserError as error:
             if not (isinstance(error, Damaged) and previous.exists()):
                 raise UserError(f"{error} Restore it from a copy, or delete it to train from the start.") from error
             warn(f"{error} Going back to the checkpoint before it.")
             previous.replace(path)
             return self.restore()
+        require("plan" in saved, f"{path} is from an older release. Finish the run with that, or delete this file.")
+        position = Position(**saved | {"plan": Plan(**saved["plan"])})
         self.rewind(position)
         return position
 
@@ -86,7 +88,7 @@ class Records:
         path, kept = self.folder / METRICS, b""
         with suppress(FileNotFoundError), path.open("rb") as file:
             kept = b"".join(file.readlines()[: position.rows])
-        if position.rows_checksum not in (None, zlib.crc32(kept)):
+        if position.rows_checksum != zlib.crc32(kept):
             warn(f"{path} is damaged. The training is not affected, but its curves so far keep only a few points.")
             kept = b"".join(map(_line, position.main_rows))
         with replacing(path) as partial:

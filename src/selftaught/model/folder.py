@@ -17,13 +17,14 @@ from selftaught.console import warn
 from selftaught.data.pixels import Pixels
 from selftaught.devices import pick_device, seeded
 from selftaught.errors import Damaged, UserError, require
+from selftaught.migrations import upgrade_model
 from selftaught.model.encoder_folder import require_self_contained
 from selftaught.model.network import Model, Preprocessing
 from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_layer_norm
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
-FORMAT = 2  # format 1 lacks some keys, whose defaults suit it
+FORMAT = 2  # `upgrade_model` fills in what earlier records lack
 LARGEST_SIDE = 2**12
 SEAL_KEY = "selftaught_checksum"
 Net = TypeVar("Net")
@@ -78,7 +79,7 @@ def build(path: Path, wrap: Callable[[Model], Net], backbone: str | nn.Module | 
     """What `wrap` makes of the model that the record at `path` describes. Its weights are still to be read."""
     try:
         with seeded(0):
-            return wrap(_build(read_record(path, FORMAT), backbone))
+            return wrap(_build(upgrade_model(read_record(path, FORMAT)), backbone))
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise Damaged(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
@@ -136,9 +137,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     if max(architecture.size, steps["size"]) > LARGEST_SIDE:  # building runs the network once, at that size
         raise ValueError("the size is too large")
     pixels = Pixels.from_record(steps["pixels"])
-    preprocessing = Preprocessing(
-        steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]), steps.get("edges", False)
-    )
+    preprocessing = Preprocessing(steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]), steps["edges"])
     if architecture.name != OWN:
         net = build_backbone(architecture)
     elif backbone is not None and is_own(backbone):
@@ -148,7 +147,8 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
     model.domain, model.labelled = record["domain"], frozenset(record["labelled"].split())
-    model.pretrained_by, model.tile = record.get("pretrained_by"), record.get("tile")
+    model.pretrained_by = record["pretrained_by"]
+    model.tile = record["tile"]
     if record["classes"]:
         model.set_classes(record["classes"])
     return model

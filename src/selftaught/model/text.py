@@ -14,6 +14,7 @@ from selftaught.atomic import write_json
 from selftaught.devices import pick_device, seeded, tuned
 from selftaught.errors import Damaged, UserError, writing
 from selftaught.extras import need_extra
+from selftaught.migrations import upgrade_model
 from selftaught.model.encoder_folder import FOLDER, weights_checksum
 from selftaught.model.folder import FORMAT, read_record, saved_record
 from selftaught.nets.backbones import undisturbed
@@ -108,9 +109,9 @@ def open_text_model(
     record: dict[str, Any] = {"paired": ""}
     if name == str(model):
         run = Path(name).expanduser()
-        record = saved_record(run)["text"]
+        record = upgrade_model(saved_record(run))["text"]
         name, pooling, place = record["name"], record["pooling"], str(run / FOLDER)
-        if record.get("checksum") is not None and record["checksum"] != weights_checksum(run):
+        if record["checksum"] is not None and record["checksum"] != weights_checksum(run):
             raise Damaged(f"The weights in {place} have changed since they were written. Restore them from a copy.")
         predicts_tokens = record["predicts_tokens"] if predicts_tokens is None else predicts_tokens
     need_extra("text", "transformers")

@@ -14,7 +14,7 @@ from torch import Tensor
 from selftaught.atomic import PARTIAL, replacing
 from selftaught.data.batches import Images, Mixed
 from selftaught.engine import Budget
-from selftaught.engine.loop import PLAN, Diverged
+from selftaught.engine.loop import Diverged
 from selftaught.engine.plan import usual_steps
 from selftaught.engine.records import CHECKPOINT, METRICS, PREVIOUS
 from selftaught.errors import UserError
@@ -32,6 +32,7 @@ from selftaught.workflows.stage import OUTCOME, Stage
 
 FOLDS = 3
 ALL_LABELS = FOLDS  # a fold that holds nothing, so training without it uses every label
+PLAN = "plan.json"  # only runs of 0.3.0 and earlier have one
 # All that a candidate writes. The outcome goes first, since it vouches for the rest.
 WRITTEN = OUTCOME, "model.json", "model.safetensors", CHECKPOINT, PREVIOUS, PLAN, METRICS, "events.out.tfevents.*"
 
