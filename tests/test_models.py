@@ -162,3 +162,19 @@ def test_an_old_record_gains_every_key_of_todays(train, tmp_path):
         del layer["smooth"]
     assert upgrade_model(old) == upgrade_model(today) == today and "edges" not in old["preprocessing"]
     assert upgrade_model({"text": {"name": "bert"}}) == {"text": {"name": "bert", "checksum": None}}
+
+
+def test_a_model_embeds_in_tiles_as_the_command_does(tmp_path):
+    scenes, run = tmp_path / "scenes", tmp_path / "run"
+    scenes.mkdir()
+    for name, side in (("large.png", 48), ("small.png", 16)):
+        Image.fromarray(np.random.default_rng(side).integers(256, size=(side, side, 3), dtype="u1")).save(scenes / name)
+    selftaught.pretrain(scenes, run, backbone="tiny", steps=1, tile=16)
+    model = selftaught.load(run)
+    for options, count in (({}, 10), ({"tile": 32}, 5)):
+        selftaught.embed(run, scenes, tmp_path / f"{count}.npz", **options)
+        written, found = np.load(tmp_path / f"{count}.npz"), model.embed(scenes, **options)
+        assert found.paths == list(written["paths"]) and len(found.paths) == count
+        np.testing.assert_array_equal(found.vectors, written["embeddings"])
+    assert model.embed(found.files).paths == found.paths  # tiles are not cut again, even larger ones
+    assert model.embed(scenes, tile=0).paths == ["large.png", "small.png"]

@@ -17,7 +17,9 @@ from selftaught.convolution import quick_convolutions
 from selftaught.data.cache import cache_folder
 from selftaught.data.files import Files, Skipped, find_images
 from selftaught.data.parallel import read_all
+from selftaught.data.parts import split_tile
 from selftaught.data.pixels import Pixels
+from selftaught.data.tiling import in_tiles
 from selftaught.devices import tuned
 from selftaught.errors import UserError, needing_memory, require
 from selftaught.nets.backbones import Architecture, output_width, patch_size, undisturbed
@@ -95,7 +97,7 @@ class Model(nn.Module):
         self.head = Head(self.width)
         self.layer: int | None = None  # the stage that gives the features, if it is not the backbone's output
         self.pretrained_by: str | None = None  # the method
-        self.tile: int | None = None  # the side that larger images were cut to; commands that embed keep to it
+        self.tile: int | None = None  # the side that larger images were cut to; `embed` keeps to it
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
         self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
         self.classes: tuple[str, ...] = ()
@@ -174,9 +176,17 @@ class Model(nn.Module):
         except UserError:
             return size
 
-    def embed(self, images: ImagePaths) -> Embeddings:
-        """The features of a folder, a file or a list of files."""
-        return self.apply_to(images, self.forward, self.width).require_some()
+    def embed(self, images: ImagePaths, *, tile: int | None = None) -> Embeddings:
+        """Return the features of a folder, a file or a list of files.
+
+        Images larger than `tile` pixels are cut into tiles, each with a row of its own. The default is the tile that
+        the model was trained with, if any, and 0 keeps images whole. A list that already names tiles is not cut.
+        """
+        files = as_files(images)
+        tile = self.tile if tile is None else tile
+        if tile and not any(split_tile(name)[1] for name in files):
+            files = in_tiles(files, tile)
+        return self.apply_to(files, self.forward, self.width).require_some()
 
     def predict(self, images: ImagePaths) -> Predictions:
         require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
