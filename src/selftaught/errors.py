@@ -9,7 +9,6 @@ from pathlib import Path
 
 # Of PyTorch's allocators, only CUDA's has an error class. The others are the CPU's, on Unix and Windows, and Apple's.
 NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED")
-MEANT = {"learning_rate": "lr", "wd": "weight_decay"}  # too unlike for a search by spelling
 
 
 class UserError(Exception):
@@ -28,7 +27,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, offering the nearest."""
     choices = sorted(choices)
     message = f"Unknown {kind} {name!r}."
-    if nearest := difflib.get_close_matches(MEANT.get(name.lower(), name.lower()), choices, n=1, cutoff=0.5):
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5):
         message += f" Did you mean {nearest[0]!r}?"
     if len(choices) <= 12 or (not nearest and len(choices) <= 60):
         message += f" Choose from: {', '.join(choices)}."

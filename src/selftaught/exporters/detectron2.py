@@ -51,7 +51,7 @@ def write(model: Model, weights: Path, config: Path) -> None:
             arrays[name] = tensor.contiguous().numpy()
     mean, std = ([round(255 * value, 5) for value in values] for values in (steps.mean, steps.std))
     shape = {"depth": match[1], "channels": 64 if int(match[1]) < 50 else 256}
-    with replacing(config) as partial:  # first, as it marks the weights as ours
+    with replacing(config) as partial:
         partial.write_text(SETTINGS.format(weights=json.dumps(str(weights)), mean=mean, std=std, **shape))
     with replacing(weights) as partial:
         partial.write_bytes(pickle.dumps({"model": arrays, "__author__": "selftaught", "matching_heuristics": True}))

@@ -18,7 +18,6 @@ from selftaught.nets.backbones import in_timm, timm_arguments, timm_name
 from selftaught.nets.stages import grid_for
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
-FIRST_LINE = '"""Written by selftaught.'
 # timm's networks that are also torchvision's, name for name and weight for weight
 TORCHVISION = (
     *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "wide_resnet50_2", "wide_resnet101_2"),
@@ -40,7 +39,7 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     if model.classes:
         _attach_classifier(model)
     state: dict[str, Tensor] = {key: value.contiguous() for key, value in model.backbone.state_dict().items()}
-    write_json(config, _config(model, name))  # first, as it marks the other files as ours
+    write_json(config, _config(model, name))
     if weights.suffix.lower() == ".safetensors":
         write_tensors(weights, state)
     else:
