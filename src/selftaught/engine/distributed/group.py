@@ -84,7 +84,8 @@ def formed(processes: int | None, device: str | None) -> Iterator[Group | None]:
     with reporting_lost_peers(), ExitStack() as stack:
         group = _joined(place, where.type) if place else stack.enter_context(_started(processes or 1, where.type))
         stack.callback(current.reset, current.set(group))
-        yield group
+        with reporting_lost_peers():  # again, while the group still exists to show that the processes had met
+            yield group
 
 
 @contextmanager
