@@ -17,9 +17,11 @@ from selftaught import UserError
 from selftaught.devices import mixed_precision
 from selftaught.engine import Budget, Runtime, plan
 from selftaught.engine import train as train_method
+from selftaught.engine.records import CHECKPOINT, Records
 from selftaught.engine.step import Stepper
 from selftaught.method import Group, Job, Method, Multiview, Optim, Phase
 from selftaught.method.siamese import byol
+from selftaught.model.folder import write_tensors
 
 CPU = torch.device("cpu")
 
@@ -200,3 +202,10 @@ def test_attention_in_bf16_stays_near_fp32_and_leaves_no_switch_set():
     exact = (q @ k.mT / 32**0.5).softmax(3) @ v
     assert narrow.dtype == torch.bfloat16 and (narrow - exact).norm() < 0.02 * exact.norm()
     assert torch.backends.cuda.flash_sdp_enabled() and not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+
+
+def test_a_checkpoint_without_a_plan_is_refused_in_words(tmp_path):
+    state = nn.Linear(1, 1)
+    write_tensors(tmp_path / CHECKPOINT, state.state_dict(), {"position": '{"step": 3}'})
+    with pytest.raises(selftaught.UserError, match="older release"):
+        Records(tmp_path, state).restore()

@@ -34,16 +34,21 @@ def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write `content` as indented JSON, whole or not at all."""
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def write_sealed(path: Path, record: dict[str, Any]) -> None:
-    """With a checksum, since a changed digit is still JSON."""
+    """Write `record` as JSON with a checksum, since a file with a changed digit is still JSON."""
     write_json(path, record | {SEAL: _checksum(record)})
 
 
 def read_sealed(path: Path, remedy: str = "Restore it from a copy.") -> dict[str, Any]:
+    """Read what `write_sealed` wrote, or raise `Damaged` with `remedy` in its message.
+
+    A record without a checksum passes, because the finished runs of 0.1 have none.
+    """
     try:
         record = json.loads(path.read_bytes())
         seal = record.pop(SEAL, None)
@@ -55,6 +60,7 @@ def read_sealed(path: Path, remedy: str = "Restore it from a copy.") -> dict[str
 
 
 def file_hash(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -14,7 +14,7 @@ from selftaught.errors import require, unknown
 
 
 def pick_device(name: str | None) -> torch.device:
-    """The named device, or the best one present."""
+    """Return the named device, or the best one present."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # an old driver counts but cannot run
     present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name in (None, "auto"):
@@ -27,7 +27,7 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def best_precision(device: torch.device) -> str:
-    """The narrowest arithmetic that the device does in hardware."""
+    """Return the narrowest arithmetic that the device does in hardware."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type == "cpu":
@@ -36,22 +36,24 @@ def best_precision(device: torch.device) -> str:
 
 
 def pixel_budget(device: torch.device) -> int:
-    """Roughly how many pixels of images a training batch can hold, taking two views through a ResNet-50."""
+    """Estimate how many pixels of images a training batch can hold, taking two views through a ResNet-50."""
     return torch.cuda.get_device_properties(device).total_memory // 4000 if device.type == "cuda" else 2**21
 
 
 def memory(device: torch.device) -> int:
-    """Bytes that training may fill. The host's memory has other users, the store's pages among them."""
+    """Return the bytes that training may fill. On a CPU that is half, which leaves room for the decoded images."""
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().total // 2
 
 
 @contextmanager
 def tuned(device: torch.device) -> Iterator[None]:
-    """Set the device up for repeated work on fixed shapes."""
+    """Set the device up for repeated work on fixed shapes, inside the block.
+
+    TF32 is off, because losses and embeddings need true fp32. `mixed_precision` narrows the networks.
+    """
     _keep_freed_memory()
     cudnn = torch.backends.cudnn
     before = cudnn.benchmark, cudnn.allow_tf32, torch.get_float32_matmul_precision()
-    # Losses and embeddings need true fp32, not TF32. Autocast narrows the networks.
     cudnn.benchmark, cudnn.allow_tf32 = True, False
     torch.set_float32_matmul_precision("highest")
     try:
@@ -64,6 +66,7 @@ def tuned(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Run the networks inside the block in `dtype`, by autocast."""
     with ExitStack() as stack:
         if dtype != torch.float32:
             stack.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))  # a graph cannot hold a cache
@@ -86,7 +89,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    # glibc hands each large tensor back to the kernel, so every step would fault all its pages in again.
+    """Stop glibc from handing each large tensor back to the kernel, or every step would fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)

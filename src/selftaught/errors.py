@@ -12,19 +12,19 @@ NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ba
 
 
 class UserError(Exception):
-    """Bad input. The message names the cause and the fix; the command prints it and exits with 2."""
+    """The input is bad. The message names the cause and the fix; the command prints it and exits with 2."""
 
 
 class Damaged(UserError):
-    """A file of ours is not as it was written."""
+    """A file that selftaught wrote has changed since."""
 
 
 class OutOfMemory(UserError, MemoryError):
-    """The message says what to set."""
+    """The work did not fit in memory. The message says what to set."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
-    """The error for a name that is not among `choices`, offering the nearest."""
+    """Return the error for a name that is not among `choices`, which offers the nearest."""
     choices = sorted(choices)
     message = f"Unknown {kind} {name!r}."
     if nearest := difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5):
@@ -35,13 +35,17 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
 
 
 def require(condition: object, message: str) -> None:
+    """Raise a `UserError` with `message` unless `condition` holds."""
     if not condition:
         raise UserError(message)
 
 
 @contextmanager
 def writing(path: Path, remedy: str = "Make room or allow writing there, and run the command again.") -> Iterator[None]:
-    """A full disk's own error names no file. It stays an `OSError`, so that a study does not take it for one cell's."""
+    """Add `path` and `remedy` to an `OSError` in the block, since a full disk's own error names no file.
+
+    It stays an `OSError`, so that a study stops instead of taking it for the failure of one of its runs.
+    """
     try:
         yield
     except OSError as error:
@@ -52,6 +56,7 @@ def writing(path: Path, remedy: str = "Make room or allow writing there, and run
 
 @contextmanager
 def needing_memory(remedy: str = "Lower --size, close other programs, or choose another --device.") -> Iterator[None]:
+    """Turn any allocator's failure in the block into an `OutOfMemory` that ends with `remedy`."""
     try:
         yield
     except OutOfMemory:

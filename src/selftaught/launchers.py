@@ -7,13 +7,18 @@ VARIABLES = (("RANK", "WORLD_SIZE", "LOCAL_RANK"), ("SLURM_PROCID", "SLURM_STEP_
 
 
 class Place(NamedTuple):
+    """A place is a process's number, from 0, among the `size` processes that train together."""
+
     rank: int
     size: int
     local_rank: int  # on its own machine
 
 
 def launched() -> Place | None:
-    """None for a lone process. Without MASTER_ADDR, SLURM's tasks are separate jobs, such as those of a sweep."""
+    """Return the place that torchrun or SLURM gave this process, or None if it is alone.
+
+    Without MASTER_ADDR, SLURM's tasks are separate jobs, such as those of a sweep.
+    """
     for names in VARIABLES:
         if all(name in os.environ for name in (*names, "MASTER_ADDR")):
             place = Place(*(int(os.environ[name]) for name in names))

@@ -10,23 +10,23 @@ from tensorboardX.summary import scalar
 from selftaught.engine.monitors import Row
 
 
-class Board:
-    """It writes in the caller's thread. `SummaryWriter`'s dies on a full disk, and the caller then waits for ever."""
+class Board(EventsWriter):
+    """A board writes TensorBoard's event files, in the caller's thread.
+
+    The thread of `SummaryWriter` dies on a full disk, and the caller then waits for ever.
+    """
 
     def __init__(self, folder: Path, step: int) -> None:
-        """TensorBoard forgets what earlier files say of the steps after `step`."""
+        """Begin a file that makes TensorBoard forget what earlier ones say of the steps after `step`.
+
+        The path is absolute, since the writer takes a leading "s3:" or "gs:" for a bucket. The name ends in the step,
+        since the writer names files by the second and would overwrite one of the same name.
+        """
         folder.mkdir(exist_ok=True)
-        # An absolute path, since the writer takes a leading "s3:" or "gs:" for a bucket.
-        # It names files by the second, and would overwrite one of the same name.
-        self.writer = EventsWriter(str(folder.absolute() / "events"), f".{step:09}")
-        self.writer.write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        super().__init__(str(folder.absolute() / "events"), f".{step:09}")
+        self.write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def log(self, step: int, row: Row) -> None:
+        """Record each figure of `row` at `step`."""
         for name, value in row.items():
-            self.writer.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
-
-    def flush(self) -> None:
-        self.writer.flush()
-
-    def close(self) -> None:
-        self.writer.close()
+            self.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))

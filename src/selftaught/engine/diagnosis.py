@@ -9,11 +9,12 @@ from selftaught.engine.step import PEAK
 
 
 def diagnose(history: list[Row], chance: float | None, images: int) -> list[str]:
-    """What is wrong with the run as it stands."""
+    """Return warnings about a run, from its logged rows. `chance` is the loss of guessing, if the method has one."""
     return collapse(history, images) or _stall(history, chance) + _spikes(history)
 
 
 def collapse(history: list[Row], images: int) -> list[str]:
+    """Return a warning if the features or projections have lost nearly all their variety, or else an empty list."""
     remedy = "Lower the rate (--set lr=...) or the weight decay (--set weight_decay=...)."
     checks = [row for row in history if "spread" in row]
     if checks and checks[-1]["spread"] < 0.02:

@@ -13,7 +13,10 @@ FEW = 8  # images that need no measuring
 
 
 def affordable_chunk(stepper: Stepper) -> int:
-    """0 if its whole share of the batch fits. Two small passes tell what each image adds."""
+    """Return how many images a process can encode at once, or 0 if its whole share of the batch fits.
+
+    Two small passes tell how much memory each image adds.
+    """
     share = math.ceil(stepper.batch_size / stepper.processes)
     if share <= FEW:
         return 0
@@ -26,8 +29,9 @@ def affordable_chunk(stepper: Stepper) -> int:
 
 
 def _kept_bytes(stepper: Stepper, images: int) -> int:
-    """What the hungriest phase keeps for its backward pass."""
-    views, totals = stepper.make_views(rows_of(stepper.inputs(0, 1), slice(images))), []
+    """Return the bytes that the hungriest phase keeps for its backward pass."""
+    views = stepper.make_views(rows_of(stepper.inputs(0, 1), slice(images)))
+    totals = []
     kept: dict[int, Tensor] = {}
 
     def note(tensor: Tensor) -> None:

@@ -29,11 +29,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Diverged(UserError):
-    """Step after step was not finite."""
+    """Several steps close together were not finite, so training gave up."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome sums up a finished training: its length, speed, warnings and logged figures."""
+
     steps: int
     epochs: float
     images_per_second: float
@@ -72,56 +74,57 @@ def train(
             else:
                 stepper = Stepper(method, source, device, seed, precision)
             with closing(Records(folder, stepper)) as records:
-                return Loop(stepper, records, budget, runtime, monitor, order).run(title)
+                return Loop(stepper, records, runtime, monitor).run(title, budget, order)
     except OutOfMemory as error:
         at_once = math.ceil(stepper.batch_size / stepper.processes / stepper.chunks) if stepper else 0
-        chunks = (
-            f"Add --set chunk_size={max(2, at_once // 4)}, which keeps the run. Or choose" if at_once > 3 else "Choose"
-        )
+        smaller = max(2, at_once // 4)
+        chunks = f"Add --set chunk_size={smaller}, which keeps the run. Or choose" if at_once > 3 else "Choose"
         advice = f"{chunks} a smaller --size, --batch-size or --backbone, and a new --out."
         raise OutOfMemory(f"Training on {device} ran out of memory. {advice}") from error
 
 
 def seconds_per_step(method: Trainable, source: Source, device: torch.device, runtime: Runtime) -> float:
-    """As `train` would begin, before any compiling."""
+    """Time a step of `method` as `train` would begin it, before any compiling."""
     with tuned(device), seeded(0), quick_convolutions(method):
         stepper = Stepper(method, source, device, 0, runtime.precision or best_precision(device))
         stepper.cut_into(chunk_for(stepper, runtime))
         return time_step(stepper, patience=0.5, most=10)
 
 
+@dataclass
 class Loop:
-    def __init__(
-        self,
-        stepper: Stepper,
-        records: Records,
-        budget: Budget,
-        runtime: Runtime,
-        monitor: Monitor | None,
-        order: str | None,
-    ) -> None:
-        self.stepper, self.records, self.runtime, self.monitor = stepper, records, runtime, monitor
-        self.warnings: list[str] = []
-        self.suspect = 0  # up to this step, the whole state is checked after each one
-        if records.has_checkpoint():
-            self.at = records.restore()
+    """The loop takes a training's steps, logs and saves them, and leaves out any that are not finite."""
+
+    stepper: Stepper
+    records: Records
+    runtime: Runtime
+    monitor: Monitor | None
+    warnings: list[str] = field(default_factory=list)
+    suspect: int = 0  # up to this step, the whole state is checked after each one
+
+    def start(self, budget: Budget, order: str | None) -> None:
+        """Restore the checkpoint if there is one. Otherwise make a plan for `budget`, and save step 0."""
+        if self.records.has_checkpoint():
+            self.at = self.records.restore()
             require(  # a memory bank has a row for each image, and a step takes its images by their places
                 self.at.order in (None, order),
-                f"Images were renamed or moved since {records.folder} was stopped, so they now come in another order. "
-                "Put them back until it is finished, or delete its checkpoint files to train it from the start.",
+                f"Images were renamed or moved since {self.records.folder} was stopped, so they now come in another "
+                "order. Put them back until it is finished, or delete its checkpoint files to train it from the start.",
             )
-            self.plan = self.at.plan
-            stepper.cut_into(self.plan.chunk_size if runtime.chunk_size is None else runtime.chunk_size)
-            speed_up(stepper, self.plan.compile, runtime)
+            chunk_size = self.runtime.chunk_size
+            self.stepper.cut_into(self.at.plan.chunk_size if chunk_size is None else chunk_size)
+            speed_up(self.stepper, self.at.plan.compile, self.runtime)
         else:
-            before = monitor() if monitor else {}
-            self.plan = make_plan(stepper, budget, runtime, monitor)
-            self.at = Position(self.plan, order)
-            records.rewind(self.at)
-            records.log(0, before)
-            records.save(self.at)
+            before = self.monitor() if self.monitor else {}
+            self.at = Position(make_plan(self.stepper, budget, self.runtime, self.monitor), order)
+            self.records.rewind(self.at)
+            self.records.log(0, before)
+            self.records.save(self.at)
+        self.plan = self.at.plan
 
-    def run(self, title: str) -> Outcome:
+    def run(self, title: str, budget: Budget, order: str | None) -> Outcome:
+        """Train to the plan's last step. On Ctrl-C or SIGTERM, save and raise `Interrupted`."""
+        self.start(budget, order)
         steps, epochs = self.plan.steps, self.plan.steps / self.stepper.steps_per_epoch
         expected = duration((steps - self.at.step) * self.plan.seconds_per_step)
         resumed = f"resuming at step {self.at.step:,} of " if self.at.step else ""
@@ -129,7 +132,8 @@ class Loop:
         if (parts := self.stepper.chunks * self.stepper.processes) > 1:
             seen = self.stepper.batch_size // parts * (self.stepper.processes if self.stepper.shares_norm else 1)
             say(f"  The loss sees the whole batch, and batch norm {seen:,} images at a time.")
-        saved, warm = time.perf_counter(), False
+        saved = time.perf_counter()
+        warm = False
         with progress_bar() as bar, stop_requests() as stop:
             task = bar.add_task(title, total=steps, completed=self.at.step)
             while self.at.step < steps:
@@ -167,16 +171,21 @@ class Loop:
         if timed:
             self.at.timed_steps += len(numbers)
             self.at.timed_seconds += time.perf_counter() - began
-        rate = self.stepper.phases[0].optim.rate(end - 1, self.plan.steps) * self.stepper.phases[0].optim.lr
+        optim = self.stepper.phases[0].optim
+        rate = optim.rate(end - 1, self.plan.steps) * optim.lr
         columns = zip(self.stepper.names, figures.T, strict=True)
         return {name: float(values.max() if name == PEAK else values.mean()) for name, values in columns} | {"lr": rate}
 
     def take(self, step: int) -> torch.Tensor:
+        """Take one step and return its figures. They are NaN if a suspect step leaves state that is not finite."""
         figures = self.stepper(step, self.plan.steps)
         return figures if step >= self.suspect or self.records.is_finite() else figures * math.nan
 
     def save(self) -> None:
-        """A step with a finite loss can still overflow a weight or a statistic. Then replay, to find which did."""
+        """Save a checkpoint if the state is finite.
+
+        A step with a finite loss can still overflow a weight or a statistic. The loop then replays, to find which did.
+        """
         if self.records.is_finite():
             self.records.save(self.at)
         else:
@@ -184,6 +193,7 @@ class Loop:
             self.go_back(self.at.dropped)
 
     def go_back(self, dropped: list[int]) -> None:
+        """Return to the last checkpoint, with `dropped` as the steps to leave out."""
         self.at = replace(self.records.restore(), dropped=dropped)
 
     def drop(self, step: int) -> None:
@@ -196,6 +206,7 @@ class Loop:
             )
 
     def record(self, row: Row) -> None:
+        """Log a row of figures. When a check is due, add the monitor's figures and print them."""
         step = self.at.step
         checked = self.monitor is not None and (step % self.plan.check_every == 0 or step == self.plan.steps)
         if self.monitor and checked:
@@ -208,6 +219,7 @@ class Loop:
                 self.diagnose()
 
     def diagnose(self) -> None:
+        """Update the run's warnings, and print them if there were none before."""
         found = diagnose(self.records.history, self.stepper.method.chance(), len(self.stepper.source))
         for warning in () if self.warnings else found:
             warn(warning)

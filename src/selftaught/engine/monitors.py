@@ -22,16 +22,19 @@ TASK_SAMPLE = 1024  # images or sentences that a method's own task is scored on,
 
 
 def health(features: Tensor) -> Row:
+    """Return the spread and the effective rank of `features` (N, width). Both fall when training collapses."""
     return {"spread": spread(features), "rank": effective_rank(features)}
 
 
 def check_health(model: Model, source: Source, score: Callable[[Model], Row] | None) -> Row:
-    """Of a calibrated copy of the model, on a fixed sample. `score` adds figures that need labels."""
+    """Return the `health` of a calibrated copy of the model on a fixed sample, and any figures from `score`."""
     model = copy.deepcopy(model)
     return health(calibrate(model, source, MONITOR_IMAGES)) | (score(model) if score else {})
 
 
 class Monitor:
+    """A monitor measures the model during training, and times itself so that the plan can allow for it."""
+
     def __init__(self, measure: Callable[[], Row]) -> None:
         self.measure = measure
         self.seconds = 0.0  # that the last check took
@@ -45,8 +48,9 @@ class Monitor:
 
 @torch.no_grad()
 def score_own_task(method: Trainable, source: Source, count: int) -> tuple[Row, dict[str, Tensor]]:
-    """The method's own scores on about `count` images, and its pictures of the first few."""
-    items, rows = source.order(np.random.default_rng(0))[:count], []
+    """Return the method's own scores on about `count` images, and its pictures of the first few."""
+    items = source.order(np.random.default_rng(0))[:count]
+    rows = []
     pictures: dict[str, Tensor] = {}
     method.eval()
     for part in np.array_split(items, math.ceil(len(items) / 64)):

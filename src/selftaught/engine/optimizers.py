@@ -16,7 +16,7 @@ from selftaught.method import Group, Optim
 
 
 class Rule(nn.Module):
-    """Updates `weights` from their gradients."""
+    """A rule updates a list of weights from their gradients, and keeps its state in buffers."""
 
     def __init__(self, weights: list[nn.Parameter], optim: Optim) -> None:
         super().__init__()
@@ -25,17 +25,20 @@ class Rule(nn.Module):
         self.velocity = self.zeros("velocity")
 
     def zeros(self, name: str) -> list[Tensor]:
+        """Register and return a buffer of zeros for each weight."""
         state = [torch.zeros_like(weight) for weight in self.weights]
         for number, tensor in enumerate(state):
             self.register_buffer(f"{name}{number}", tensor)
         return state
 
     def update(self, gradients: list[Tensor], lr: Tensor) -> None:
-        """May overwrite `gradients`."""
+        """Take one step at the rate `lr`. This may overwrite `gradients`."""
         raise NotImplementedError
 
 
 class SGD(Rule):
+    """SGD follows the gradient with momentum, and adds the weight decay to the gradient."""
+
     def update(self, gradients: list[Tensor], lr: Tensor) -> None:
         if self.optim.weight_decay:
             torch._foreach_add_(gradients, self.weights, alpha=self.optim.weight_decay)
@@ -45,11 +48,11 @@ class SGD(Rule):
         torch._foreach_sub_(self.weights, torch._foreach_mul(self.velocity, lr))
 
     def rescale(self, gradients: list[Tensor]) -> None:
-        pass
+        """Change the gradients in place before they join the momentum. Plain SGD leaves them."""
 
 
 class LARS(SGD):
-    """SGD whose step for each layer is in proportion to the layer's norm."""
+    """LARS is SGD whose step for each layer is in proportion to the layer's norm."""
 
     trust = 0.001
 
@@ -60,6 +63,8 @@ class LARS(SGD):
 
 
 class AdamW(Rule):
+    """AdamW divides each step by the gradient's running magnitude, and decays the weights separately."""
+
     steps: Tensor
 
     def __init__(self, weights: list[nn.Parameter], optim: Optim) -> None:
@@ -82,7 +87,7 @@ class AdamW(Rule):
 
 
 class Muon(Rule):
-    """Nesterov momentum, with each matrix's update made nearly orthogonal."""
+    """Muon uses Nesterov momentum, and makes each matrix's update nearly orthogonal."""
 
     def __init__(self, weights: list[nn.Parameter], optim: Optim, bf16: bool) -> None:
         super().__init__(weights, optim)
@@ -131,7 +136,7 @@ def _quintic(gram: Tensor) -> Tensor:
 
 
 class Optimizer(nn.ModuleList):
-    """One rule for each group's matrices and kernels, and one for its biases, norms and embeddings."""
+    """An optimizer gives each group of weights two rules: one for matrices and kernels, and one for the rest."""
 
     def __init__(self, groups: list[Group], optim: Optim, bf16: bool = False) -> None:
         super().__init__()
@@ -142,7 +147,8 @@ class Optimizer(nn.ModuleList):
         plain = replace(optim, weight_decay=optim.weight_decay * optim.decay_all)
         if for_matrices is muon:
             plain = replace(plain, lr=optim.vector_lr, momentum=0.9)
-        self.clip, self.scheduled = optim.clip, []
+        self.clip = optim.clip
+        self.scheduled = []
         for parameters, rate, scheduled in groups:
             for rule, settings, matrices in ((for_matrices, optim, True), (for_vectors, plain, False)):
                 if weights := [weight for weight in parameters if (weight.ndim in (2, 4)) == matrices]:
@@ -155,7 +161,7 @@ class Optimizer(nn.ModuleList):
 
     @torch.no_grad()
     def step(self, gradients: list[Tensor], rate: Tensor) -> None:
-        """`gradients` are in the order of `weights`; `rate` is the share of the full rate."""
+        """Update the weights. `gradients` are in the order of `weights`, and `rate` is the share of the full rate."""
         if self.clip:
             norms = torch.stack(torch._foreach_norm(gradients))
             torch._foreach_mul_(gradients, (self.clip / (norms + 1e-6)).clamp(max=1).unbind())

@@ -28,7 +28,7 @@ COMPILE_BEYOND = {"cuda": 120}
 
 @dataclass(frozen=True)
 class Budget:
-    """At most one of epochs, steps and minutes. Minutes count from when the budget was made."""
+    """A budget limits training by at most one of epochs, steps and minutes. Minutes count from when it was made."""
 
     epochs: float | None = None
     steps: int | None = None
@@ -46,13 +46,13 @@ class Budget:
         return 60 * (self.minutes or self.limit) - (time.perf_counter() - self.began)
 
     def cut_to(self, seconds: float) -> "Budget":
-        """For one stage, starting now. A budget of epochs or steps does not depend on the clock, and stays."""
+        """Return a budget of `seconds` that starts now. Epochs or steps do not depend on the clock, and stay."""
         return Budget(self.epochs, self.steps, self.minutes and seconds / 60, limit=seconds / 60)
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How steps are carried out. None leaves the choice to the engine."""
+    """These settings say how steps are carried out. None leaves the choice to the engine."""
 
     precision: Literal["fp32", "bf16", "fp16"] | None = None
     compile: bool | None = None
@@ -66,7 +66,7 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Plan:
-    """Stored in the run, so that resuming repeats every choice that depended on a clock."""
+    """A plan holds every choice that depended on a clock. The checkpoint stores it, so that resuming repeats them."""
 
     steps: int
     compile: bool
@@ -77,27 +77,26 @@ class Plan:
 
 
 def usual_steps(method: type[Trainable], steps_per_epoch: int) -> int:
+    """Return the number of steps that `method` takes without a budget, if time allows."""
     return max(DEFAULT_STEPS, method.epochs * steps_per_epoch)
 
 
 def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monitor | None) -> Plan:
-    """Time a few steps, and leave `stepper` sped up as the plan says."""
+    """Time a few steps, return a plan that fits `budget`, and leave `stepper` sped up as the plan says."""
     fixed = budget.steps or (budget.epochs and math.ceil(budget.epochs * stepper.steps_per_epoch))
     usual = usual_steps(type(stepper.method), stepper.steps_per_epoch)
     check_seconds = monitor.seconds if monitor else 0.0
 
     def lay_out(pace: float) -> tuple[int, int]:
-        """Steps, and checks: from 1 to 10, within a twentieth of the time."""
+        """Return the numbers of steps and of checks. There are 1 to 10 checks, within a twentieth of the time."""
         seconds = fixed * pace if fixed else budget.seconds_left()
         checks = max(1, min(10, int(seconds / 20 / max(check_seconds, 1e-3))))
         # The final calibration and the report cost about seven checks.
         spare = check_seconds * (checks + 7) + AROUND_SECONDS * bool(monitor)
         refresh = REFRESH_COST * pace * stepper.steps_per_epoch
         spare += refresh * stepper.method.needs_refresh(0)
-        affordable = max(
-            1,
-            int(0.99 * max(seconds - spare, seconds / 2) / pace / (1 + REFRESH_COST * stepper.method.needs_refresh(1))),
-        )
+        usable = 0.99 * max(seconds - spare, seconds / 2)
+        affordable = max(1, int(usable / pace / (1 + REFRESH_COST * stepper.method.needs_refresh(1))))
         return int(fixed or (affordable if budget.minutes else min(usual, affordable))), checks
 
     chunk_size = chunk_for(stepper, runtime)
@@ -118,13 +117,15 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
 
 
 def chunk_for(stepper: Stepper, runtime: Runtime) -> int:
+    """Return the chunk size that the user set, or else the largest that fits in memory."""
     return affordable_chunk(stepper) if runtime.chunk_size is None else runtime.chunk_size
 
 
 def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
+    """Compile the step and replay it as a CUDA graph, where each is wanted and possible. Return whether either is."""
     compile = compile and runtime.compile is not False and can_compile(stepper)  # a run may resume elsewhere
-    known = not any(isinstance(module, Pooled) for module in stepper.modules())  # a user's may wait on the host
-    wanted = known if runtime.cuda_graph is None else runtime.cuda_graph
+    built_in = not any(isinstance(module, Pooled) for module in stepper.modules())  # a user's may wait on the host
+    wanted = built_in if runtime.cuda_graph is None else runtime.cuda_graph
     whole = stepper.processes == stepper.chunks == 1
     graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and whole and wanted
     if compile:
@@ -134,12 +135,16 @@ def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
 
 
 def can_compile(stepper: Stepper) -> bool:
+    """Tell whether the method has fixed shapes and this machine has the compilers that `torch.compile` needs."""
     has_triton = stepper.device.type != "cuda" or importlib.util.find_spec("triton")
     return bool(stepper.method.fixed_shapes and has_triton and shutil.which(os.environ.get("CXX", "g++")))
 
 
 def time_step(stepper: Stepper, patience: float, most: int) -> float:
-    """Seconds a step. The first is slow, as it claims memory, and counts only if no other is taken."""
+    """Return the median seconds of up to `most` trial steps, which stop after about `patience` seconds.
+
+    The first is slow, as it claims memory, and counts only if no other is taken.
+    """
     times: list[float] = []
     with stepper.rehearsal():
         while len(times) < most and (len(times) < 2 or sum(times[1:]) < patience):

@@ -23,7 +23,7 @@ METRICS = "metrics.jsonl"
 
 @dataclass
 class Position:
-    """Where a run stands. It is saved inside the checkpoint, so the two cannot disagree."""
+    """A position says where a run stands. It is saved inside the checkpoint, so the two cannot disagree."""
 
     plan: Plan
     order: str | None = None  # a digest of the training items in their order; 0.3.0 kept none
@@ -37,6 +37,8 @@ class Position:
 
 
 class Records:
+    """The records are the checkpoints of `state` and the metrics of one training, kept in `folder`."""
+
     def __init__(self, folder: Path, state: nn.Module) -> None:
         self.folder, self.state = folder, state
         self.history: list[Row] = []
@@ -48,9 +50,11 @@ class Records:
         return any((self.folder / name).exists() for name in (CHECKPOINT, PREVIOUS))
 
     def is_finite(self) -> bool:
+        """Tell whether every tensor of the state that began finite still is."""
         return self._not_finite() <= self.unbounded
 
     def save(self, position: Position) -> None:
+        """Write a checkpoint, and keep the one before it in case this one is damaged later."""
         assert self.board
         position.rows, position.rows_checksum = len(self.history), self.checksum
         first, *later = self.history
@@ -63,6 +67,7 @@ class Records:
             self.board.flush()
 
     def forget_previous(self) -> None:
+        """Delete the older of the two checkpoints."""
         (self.folder / PREVIOUS).unlink(missing_ok=True)
 
     def restore(self) -> Position:
@@ -84,8 +89,10 @@ class Records:
         return position
 
     def rewind(self, position: Position) -> None:
+        """Cut the metrics back to those that `position` had seen, and open them for logging."""
         self.close()
-        path, kept = self.folder / METRICS, b""
+        path = self.folder / METRICS
+        kept = b""
         with suppress(FileNotFoundError), path.open("rb") as file:
             kept = b"".join(file.readlines()[: position.rows])
         if position.rows_checksum != zlib.crc32(kept):
@@ -98,6 +105,7 @@ class Records:
             self.board = Board(self.folder / "tensorboard", position.step)
 
     def log(self, step: int, row: Row) -> None:
+        """Add a row of figures to the history, the metrics file and TensorBoard."""
         assert self.board
         self.history.append({"step": step} | row)
         self.checksum = zlib.crc32(line := _line(self.history[-1]), self.checksum)

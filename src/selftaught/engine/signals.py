@@ -9,6 +9,7 @@ from typing import Any
 
 @contextmanager
 def handling_stops(handler: Any) -> Iterator[None]:
+    """Send SIGINT and SIGTERM to `handler` inside the block. Outside the main thread, this does nothing."""
     kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {kind: signal.signal(kind, handler) for kind in kinds}
     try:
@@ -20,9 +21,10 @@ def handling_stops(handler: Any) -> Iterator[None]:
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Each sets the event, so the loop can stop between steps. A second Ctrl-C stops it at once.
+    """Yield an event that Ctrl-C or SIGTERM sets, so that the loop can stop between steps.
 
-    A second SIGTERM does not: under torchrun or `timeout`, one comes from the scheduler and another from the parent.
+    A second Ctrl-C stops it at once. A second SIGTERM does not: under torchrun or `timeout`, one comes from the
+    scheduler and another from the parent.
     """
     stop = threading.Event()
 

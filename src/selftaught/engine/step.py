@@ -26,16 +26,22 @@ PEAK = "gradient_peak"  # the largest gradient among the weights that the method
 
 
 class Stepper(nn.Module):
-    """Its state is the whole state of training. Everything else in a step follows from the seed and the step."""
+    """A stepper takes a method's training steps, and its state is the whole state of training.
+
+    Everything else in a step follows from the seed and the step's number. To share a step among processes, a subclass
+    overrides `encode`, `gather`, `whole`, `backward` and `accumulating`.
+    """
 
     def __init__(self, method: Trainable, source: Source, device: torch.device, seed: int, precision: str) -> None:
         super().__init__()
         method.allocate(len(source))
         self.method = method.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.source, self.device, self.seed, self.dtype = source, device, seed, DTYPES[precision]
+        self.source, self.device, self.seed = source, device, seed
+        self.dtype = DTYPES[precision]
         self.phases = method.phases()
         optimizers = [Optimizer(phase.groups, phase.optim, precision == "bf16") for phase in self.phases]
-        self.optimizers, self.weights = nn.ModuleList(optimizers), [optimizer.weights for optimizer in optimizers]
+        self.optimizers = nn.ModuleList(optimizers)
+        self.weights = [optimizer.weights for optimizer in optimizers]
         self.scale = FP16_LOSS_SCALE if self.dtype == torch.float16 else 1
         self.watched = method.watched()
         self.names: list[str] = []
@@ -48,17 +54,19 @@ class Stepper(nn.Module):
         self.run: Callable[[Batch], Tensor] = self.compute
 
     def forward(self, step: int, steps: int) -> Tensor:
-        """Take step number `step` of `steps`. Returns the figures in `names`, without waiting for them."""
+        """Take step number `step` of `steps`, and return the figures in `names` without waiting for them."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if not place and self.method.needs_refresh(epoch):
             self.refresh(epoch)
         return self.take(step, steps)
 
     def take(self, step: int, steps: int) -> Tensor:
+        """Take a step, without the refresh that may be due at the start of an epoch."""
         return self.run(self.inputs(step, steps))
 
     @torch.no_grad()
     def refresh(self, epoch: int) -> None:
+        """Embed every image with a calibrated copy of the model, and hand the features to the method."""
         model = copy.deepcopy(self.method.model)
         calibrate(model, self.source)
         features = model.features(whole_images(self.source, np.arange(len(self.source)), model.preprocessing.size))
@@ -66,6 +74,7 @@ class Stepper(nn.Module):
         self.order.cache_clear()
 
     def draw_order(self, epoch: int) -> np.ndarray:
+        """Return the order in which an epoch takes the source's items."""
         rng = np.random.default_rng([self.seed, 0, epoch])
         return self.source.order(rng) if (own := self.method.order(rng)) is None else own
 
@@ -74,6 +83,7 @@ class Stepper(nn.Module):
         return super().load_state_dict(state_dict, strict, assign)
 
     def inputs(self, step: int, steps: int) -> Batch:
+        """Return this process's share of a step's batch, with a seed for each image and the schedule's values."""
         epoch, place = divmod(step, self.steps_per_epoch)
         items = self.order(epoch)[place * self.batch_size :][self.share]
         seeds = np.random.default_rng([self.seed, 1, step]).integers(2**32, size=self.batch_size)[self.share]
@@ -85,6 +95,7 @@ class Stepper(nn.Module):
         return self.source.batch(items) | extra
 
     def compute(self, batch: Batch) -> Tensor:
+        """Update the weights from one batch, and return the step's figures."""
         progress, *rates = batch["schedule"]
         whole = self.whole(batch)
         views = self.make_views(batch) if self.chunks == 1 else []
@@ -93,7 +104,8 @@ class Stepper(nn.Module):
             assert isinstance(optimizer, Optimizer)
             if self.chunks == 1:
                 outputs = self.gather(self.encode(number, views))
-                self.backward(number, self.scale * (loss := phase.loss(outputs, whole, progress)))
+                loss = phase.loss(outputs, whole, progress)
+                self.backward(number, self.scale * loss)
             else:
                 outputs, loss = self.in_chunks(number, batch, whole)
             gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in optimizer.weights]
@@ -114,7 +126,7 @@ class Stepper(nn.Module):
         return torch.stack(list(figures.values()))
 
     def in_chunks(self, phase: int, batch: Batch, whole: Batch) -> tuple[Any, Tensor]:
-        """The exact gradient in one chunk's memory (gradient caching, https://arxiv.org/abs/2101.06983).
+        """Take the exact gradient in one chunk's memory (gradient caching, https://arxiv.org/abs/2101.06983).
 
         Encode every chunk without a graph; take the loss back to those outputs; replay each chunk to go on from there.
         """
@@ -127,7 +139,7 @@ class Stepper(nn.Module):
 
         with torch.no_grad(), _same_dropout_after(self.device):
             encoded = [encode(part) for part in parts]
-        cache = [torch.cat(column, dim=1) for column in zip(*map(_as_tuple, encoded), strict=True)]
+        cache = [torch.cat(column, dim=1) for column in zip(*map(_as_tuple, encoded), strict=True)]  # (views, B, ...)
         leaves = [tensor.requires_grad_() for tensor in cache if tensor.is_floating_point()]
         outputs = self.gather(tuple(cache) if isinstance(encoded[0], tuple) else cache[0])
         loss = self.phases[phase].loss(outputs, whole, batch["schedule"][0])
@@ -140,29 +152,36 @@ class Stepper(nn.Module):
         return outputs, loss
 
     def cut_into(self, chunk_size: int) -> None:
-        """Chunks of at most so many images, and at least two. Every process gets the same number of them."""
+        """Encode at most `chunk_size` images at once, but at least two; 0 sets no limit.
+
+        Every process gets the same number of chunks.
+        """
         share = self.batch_size / self.processes
         self.chunks = max(1, min(math.ceil(share / chunk_size), int(share) // 2)) if chunk_size else 1
 
-    # A step that is shared among processes overrides the next five.
-
     def encode(self, phase: int, views: list[Tensor]) -> Any:
+        """Pass the views through a phase's networks, in mixed precision."""
         with self.autocast():
             return self.phases[phase].encode(views)
 
     def gather(self, outputs: Any) -> Any:
+        """Return the outputs for the whole batch, given those for this process's share."""
         return outputs
 
     def whole(self, batch: Batch) -> Batch:
+        """Return what the loss needs of the whole batch, given this process's share."""
         return batch
 
     def backward(self, phase: int, objective: Tensor) -> None:
+        """Add the gradient of `objective` to a phase's weights."""
         objective.backward(inputs=self.weights[phase])
 
     def accumulating(self, phase: int) -> AbstractContextManager:
+        """Return a context in which gradients add up without being sent to other processes."""
         return nullcontext()
 
     def autocast(self) -> AbstractContextManager:
+        """Return a context in which networks run at the training's precision."""
         return mixed_precision(self.device, self.dtype)
 
     @contextmanager
@@ -173,7 +192,10 @@ class Stepper(nn.Module):
         self.load_state_dict(state)
 
     def speed_up(self, compile: bool, graph: bool, insist: bool = True) -> None:
-        """Unless the user insists, a step that cannot be compiled runs as it is."""
+        """Compile the step, capture it as a CUDA graph, or both.
+
+        Without `insist`, what cannot compile runs as it is.
+        """
 
         def compiled(function: Callable) -> Callable:
             fast = torch.compile(function, dynamic=False)
@@ -188,11 +210,12 @@ class Stepper(nn.Module):
 
 
 def rows_of(batch: Batch, part: slice) -> Batch:
+    """Return a slice of a batch's images, with the schedule, which belongs to all of them."""
     return {name: values if name == "schedule" else values[part] for name, values in batch.items()}
 
 
 def each_output(function: Callable[[Tensor], Tensor], images: int, outputs: Any) -> Any:
-    """`function` on each tensor that `encode` gave for so many images."""
+    """Apply `function` to each tensor that `encode` gave, after checking that it has a column for each image."""
     require(
         all(isinstance(tensor, Tensor) and tensor.shape[1:2] == (images,) for tensor in _as_tuple(outputs)),
         "To work in chunks or on several processes, a method's encode must return a tensor of the shape "
@@ -202,9 +225,7 @@ def each_output(function: Callable[[Tensor], Tensor], images: int, outputs: Any)
 
 
 def _same_dropout_after(device: torch.device) -> AbstractContextManager:
-    return (
-        torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)
-    )
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
 def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
@@ -212,7 +233,7 @@ def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
 
 
 def _captured(compute: Callable[[Batch], Tensor], inputs: Batch) -> Callable[[Batch], Tensor]:
-    """`compute` as a CUDA graph, which launches a whole step at once."""
+    """Return `compute` as a CUDA graph, which launches a whole step at once."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):  # compiling and choosing kernels cannot be captured, so get them done

@@ -32,15 +32,14 @@ INPUT:
 
 
 def write(model: Model, weights: Path, config: Path) -> None:
+    """Write a plain ResNet's weights as Detectron2's pickle, and its settings as a YAML file."""
     built, steps = model.architecture, model.preprocessing
     match = re.fullmatch(r"resnet(18|34|50|101|152)(\..*)?", built.name)
     require(match, f"Detectron2 has no {built.name}. It takes resnet18, 34, 50, 101 or 152.")
-    require(
-        not built.small_stem, "Detectron2 has no stem for small images. Pretrain from public weights, or above 64 px."
-    )
-    plain = steps.pixels.channels == 3 and not (
-        steps.pixels.high or steps.pixels.bands or steps.edges or built.layer_norm or model.layer
-    )
+    advice = "Pretrain from public weights, or above 64 px."
+    require(not built.small_stem, f"Detectron2 has no stem for small images. {advice}")
+    rgb = steps.pixels.channels == 3 and not (steps.pixels.high or steps.pixels.bands)
+    plain = rgb and not (steps.edges or built.layer_norm or model.layer)
     require(plain, "Detectron2 reads 8-bit RGB into a whole, plain ResNet, which this model is not. Use --format onnx.")
     assert match
     arrays = {}

@@ -19,6 +19,11 @@ PRODUCER = "selftaught"
 
 
 class Graph(nn.Module):
+    """This is the network that is exported.
+
+    It gives the class probabilities, if there are classes, and the features.
+    """
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
@@ -30,7 +35,7 @@ class Graph(nn.Module):
 
 
 def write(model: Model, path: Path) -> None:
-    """Changes `model`. The file is run once, and written only if it gives what the model gives."""
+    """Write `model` as an ONNX file, which alters it. The file is written only if a trial run agrees with the model."""
     import onnx
     import onnxruntime
 
@@ -81,6 +86,7 @@ def write(model: Model, path: Path) -> None:
 
 
 def is_ours(path: Path) -> bool:
+    """Tell whether selftaught wrote an ONNX file, so that it may be replaced."""
     import onnx
 
     return onnx.load(path, load_external_data=False).producer_name == PRODUCER

@@ -26,7 +26,10 @@ TORCHVISION = (
 
 
 def write(model: Model, library: str, weights: Path, config: Path, script: Path) -> None:
-    """Changes `model`."""
+    """Write the weights for timm or torchvision, their configuration, and a script that loads them.
+
+    This alters `model`. The script reads every value from the configuration, so no text of the user's becomes code.
+    """
     name = model.architecture.name
     require(
         in_timm(name) and not model.architecture.layer_norm,
@@ -46,7 +49,6 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
         torch.save(state, packed := io.BytesIO())  # on a file, it hides a full disk behind an error of its own
         with replacing(weights) as partial:
             partial.write_bytes(packed.getbuffer())
-    # The script reads every value from the configuration, so no text of the user's becomes code.
     templates = jinja2.Environment(loader=jinja2.PackageLoader("selftaught.exporters"), trim_blocks=True)
     templates.filters["repr"] = repr
     grid = model.layer and grid_for(*model.map_shapes(model.preprocessing.size)[model.layer - 1])
@@ -74,8 +76,12 @@ def _attach_classifier(model: Model) -> None:
 
 
 def _config(model: Model, name: str) -> dict[str, Any]:
-    """In the layout of timm's hub, so that `timm.create_model("local-dir:FOLDER", pretrained=True)` reads it."""
-    steps, arguments = model.preprocessing, timm_arguments(model.architecture)
+    """Return the settings in the layout of timm's hub.
+
+    `timm.create_model("local-dir:FOLDER", pretrained=True)` reads them.
+    """
+    steps = model.preprocessing
+    arguments = timm_arguments(model.architecture)
     return {
         "exported_by": "selftaught",
         "architecture": name,

@@ -14,7 +14,7 @@ __all__ = ["Embeddings", "Model", "Predictions", "Preprocessing", "TextModel", "
 
 
 def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Any:
-    """The `Model` or `TextModel` in a run folder, or a stock one such as `public:resnet18`, for RGB images.
+    """Return the `Model` or `TextModel` in a run folder, or a stock one such as `public:resnet18`, for RGB images.
 
     One trained on your own module needs that `backbone` again.
     """

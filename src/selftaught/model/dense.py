@@ -15,7 +15,10 @@ WIDTH = 128
 
 
 class Pyramid(nn.Module):
-    """A map at each of `strides`, from the last stage of about that size. A transformer's one size is resampled."""
+    """The pyramid gives a feature map at each of `strides`, from the backbone's last stage of about that size.
+
+    A transformer's maps all have one size, and are resampled.
+    """
 
     out_channels = WIDTH
 
@@ -24,7 +27,8 @@ class Pyramid(nn.Module):
 
         super().__init__()
         require(shapes[-1][1] > 1 or len(shapes) > 1, "Masks and boxes need a backbone that returns a feature map.")
-        self.sides, later_first = [math.ceil(side / stride) for stride in strides], range(len(shapes))[::-1]
+        self.sides = [math.ceil(side / stride) for stride in strides]
+        later_first = range(len(shapes))[::-1]
         self.stages = [min(later_first, key=lambda n: abs(math.log(shapes[n][1] / s))) for s in self.sides[:-1]] + [-1]
         self.merge = FeaturePyramidNetwork([shapes[stage][0] for stage in self.stages], WIDTH)
 
@@ -34,12 +38,16 @@ class Pyramid(nn.Module):
 
 
 class Locator(TaskNet):
+    """A locator is a network that says what is where in an image, by masks or by boxes."""
+
     def find(self, x: Tensor, shape: tuple[int, int]) -> Tensor:
-        """What is where in one image (1, C, side, side), whose file has that height and width."""
+        """Return what is where in one image (1, C, side, side), whose file has the height and width `shape`."""
         raise NotImplementedError
 
 
 class Segmenter(Locator):
+    """A segmenter gives each pixel a class, with an FCN head on the pyramid's finest map."""
+
     kind = "segmenter"
 
     def __init__(self, net: Model, options: Options) -> None:
@@ -50,16 +58,17 @@ class Segmenter(Locator):
         self.head = FCNHead(WIDTH, len(options.classes))
 
     def forward(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """Class scores (N, classes, *shape)."""
-        return F.interpolate(self.head(self.pyramid(self.net.maps(x))[0]), shape, mode="bilinear")
+        """Return the class scores (N, classes, *shape)."""
+        finest = self.pyramid(self.net.maps(x))[0]  # (N, WIDTH, side / 4, side / 4)
+        return F.interpolate(self.head(finest), shape, mode="bilinear")
 
     def find(self, x: Tensor, shape: tuple[int, int]) -> Tensor:
-        """Each pixel's class."""
+        """Return each pixel's class."""
         return self(x, shape)[0].argmax(0).byte()
 
 
 class Detector(Locator):
-    """FCOS. Its boxes are left, top, right and bottom, as shares of the image."""
+    """The detector is FCOS. Its boxes are left, top, right and bottom, as shares of the image."""
 
     kind = "detector"
     anchors: Tensor
@@ -69,31 +78,31 @@ class Detector(Locator):
         from torchvision.models.detection.fcos import FCOS, FCOSHead
 
         super().__init__(net, options)
-        pyramid, classes = Pyramid(net.map_shapes(options.side), options.side, (8, 16, 32)), len(options.classes)
+        pyramid = Pyramid(net.map_shapes(options.side), options.side, (8, 16, 32))
+        classes = len(options.classes)
         self.fcos: Any = FCOS(pyramid, classes, head=FCOSHead(WIDTH, 1, classes, num_convs=2), score_thresh=0.05)
-        cells = [torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1) for side in pyramid.sides]
-        anchors = [
-            torch.cat([xy, xy + 1], dim=1) * options.side / side for xy, side in zip(cells, pyramid.sides, strict=True)
-        ]
+        anchors = []
+        for side in pyramid.sides:
+            xy = torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1)  # (side * side, 2)
+            anchors.append(torch.cat([xy, xy + 1], dim=1) * options.side / side)
         self.counts = [len(level) for level in anchors]
         self.register_buffer("anchors", torch.cat(anchors), persistent=False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """The head's outputs, each (N, anchors, ...)."""
+        """Return the head's outputs, each (N, anchors, ...)."""
         outputs = self.fcos.head(self.fcos.backbone(self.net.maps(x)))
         return [outputs[name] for name in self.OUTPUTS]
 
     def loss(self, outputs: list[Tensor], boxes: Tensor) -> Tensor:
-        """`boxes` is (N, M, 5), with the class last, and -1 for none."""
+        """Return FCOS's loss against `boxes` (N, M, 5). Their last number is the class, or -1 for padding."""
         real = [rows[rows[:, 4] >= 0] for rows in boxes]
         targets = [{"boxes": rows[:, :4] * self.options.side, "labels": rows[:, 4].long()} for rows in real]
         named = {name: output.float() for name, output in zip(self.OUTPUTS, outputs, strict=True)}
-        return torch.stack(
-            [*self.fcos.compute_loss(targets, named, [self.anchors] * len(boxes), self.counts).values()]
-        ).sum()
+        losses = self.fcos.compute_loss(targets, named, [self.anchors] * len(boxes), self.counts)
+        return torch.stack(list(losses.values())).sum()
 
     def find(self, x: Tensor, shape: tuple[int, int]) -> Tensor:
-        """(found, 6), best first: x, y, width and height in pixels, the class and the confidence."""
+        """Return rows of x, y, width and height in pixels, the class and the confidence, best first."""
         named = {name: output.split(self.counts, dim=1) for name, output in zip(self.OUTPUTS, self(x), strict=True)}
         (found,) = self.fcos.postprocess_detections(named, [self.anchors.split(self.counts)], [x.shape[2:]])
         boxes = found["boxes"] / self.options.side

@@ -19,7 +19,10 @@ LEADS_AWAY = {
 
 
 def require_self_contained(run: Path, record: Any) -> None:
-    """`record` is what `model.json` says of the encoder."""
+    """Refuse a run's text encoder if files are missing, or if loading it could reach outside its folder.
+
+    `record` is what `model.json` says of the encoder.
+    """
     if not (isinstance(record, dict) and all(isinstance(record.get(key), kind) for key, kind in KEYS.items())):
         raise Damaged(f"{run / 'model.json'} is damaged. Restore it from a copy.")
     folder = run / FOLDER
@@ -33,11 +36,12 @@ def require_self_contained(run: Path, record: Any) -> None:
 
 
 def weights_checksum(run: Path) -> str:
+    """Return a short hash of the weights of a run's text encoder."""
     return file_hash(run / FOLDER / "model.safetensors")[:16]
 
 
 def _keys_set_in(path: Path) -> list[str]:
-    """At any depth. Those that choose one of PyTorch's own kernels do not count."""
+    """List the keys that a JSON file sets, at any depth, except those that choose one of PyTorch's own kernels."""
     keys: list[str] = []
 
     def note(part: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ Net = TypeVar("Net")
 
 
 def describe(model: Model) -> dict[str, Any]:
+    """Return the record for `model.json`, which holds all but the weights that it takes to build `model` again."""
     return {
         "format": FORMAT,
         "architecture": asdict(model.architecture),
@@ -45,6 +46,7 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def save(model: Model, folder: Path) -> None:
+    """Write `model` into `folder`, as `model.json` and `model.safetensors`."""
     assert not model.layer
     (folder / "model.json").unlink(missing_ok=True)  # a kill must not pair new weights with old class names
     write_tensors(folder / "model.safetensors", model.state_dict())
@@ -52,16 +54,17 @@ def save(model: Model, folder: Path) -> None:
 
 
 def load_images_model(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Model:
+    """Load the image model in a folder, for inference. One trained on your own module needs that `backbone` again."""
     folder = Path(path).expanduser()
-    require(
-        "text" not in saved_record(folder), f"{folder} holds a text encoder, which embed, evaluate and export take."
-    )
+    record = saved_record(folder)
+    require("text" not in record, f"{folder} holds a text encoder, which embed, evaluate and export take.")
     model = build(folder / "model.json", lambda model: model, backbone)
     read_weights(model, folder / "model.safetensors")
     return model.place(pick_device(device)).eval()
 
 
 def saved_record(folder: Path) -> dict[str, Any]:
+    """Return the contents of a folder's `model.json`, or raise an error that says why there is no usable model."""
     if not (folder / "model.json").is_file():
         require(not (folder / "run.json").exists(), f"The run in {folder} is not finished. Run its command again.")
         problem = f"There is no model in {folder}" if folder.exists() else f"{folder} does not exist"
@@ -76,7 +79,10 @@ def saved_record(folder: Path) -> dict[str, Any]:
 
 
 def build(path: Path, wrap: Callable[[Model], Net], backbone: str | nn.Module | None) -> Net:
-    """What `wrap` makes of the model that the record at `path` describes. Its weights are still to be read."""
+    """Build the model that the record at `path` describes, and return `wrap` of it.
+
+    Its weights are still to be read.
+    """
     try:
         with seeded(0):
             return wrap(_build(upgrade_model(read_record(path, FORMAT)), backbone))
@@ -85,7 +91,7 @@ def build(path: Path, wrap: Callable[[Model], Net], backbone: str | nn.Module | 
 
 
 def read_record(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object whose `format` this release knows."""
+    """Read a JSON object, and refuse it if its `format` is above `newest`."""
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
         version = int(record["format"])
@@ -98,7 +104,11 @@ def read_record(path: Path, newest: int) -> dict[str, Any]:
 def write_tensors(
     path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None, keep_as: Path | None = None
 ) -> None:
-    # Copies, since safetensors refuses shared memory; and bytes, since its own files are private to their owner.
+    """Write a safetensors file with `notes` and a checksum. Any old file moves to `keep_as`.
+
+    It saves copies, since safetensors refuses shared memory. It writes the bytes itself, since the library's own files
+    are private to their owner.
+    """
     packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     notes = notes or {}
     with replacing(path, keep_as) as partial:
@@ -106,10 +116,11 @@ def write_tensors(
 
 
 def read_weights(module: nn.Module, path: Path) -> dict[str, str]:
-    """Load strictly, and return the file's notes."""
+    """Load a safetensors file strictly into `module`, and return the file's notes."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            tensors, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            notes = file.metadata() or {}
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error}.") from error
     except safetensors.SafetensorError as error:
@@ -124,7 +135,7 @@ def read_weights(module: nn.Module, path: Path) -> dict[str, str]:
 
 
 def _checksum(tensors: Mapping[str, Tensor], notes: dict[str, str]) -> str:
-    """safetensors has none, and any bytes pass for weights."""
+    """Return a checksum of the tensors and notes. safetensors has none, and any bytes pass for weights."""
     total = zlib.crc32(json.dumps(notes, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
@@ -133,7 +144,8 @@ def _checksum(tensors: Mapping[str, Tensor], notes: dict[str, str]) -> str:
 
 
 def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
-    architecture, steps = Architecture(**record["architecture"]), record["preprocessing"]
+    architecture = Architecture(**record["architecture"])
+    steps = record["preprocessing"]
     if max(architecture.size, steps["size"]) > LARGEST_SIDE:  # building runs the network once, at that size
         raise ValueError("the size is too large")
     pixels = Pixels.from_record(steps["pixels"])
@@ -146,7 +158,8 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
-    model.domain, model.labelled = record["domain"], frozenset(record["labelled"].split())
+    model.domain = record["domain"]
+    model.labelled = frozenset(record["labelled"].split())
     model.pretrained_by = record["pretrained_by"]
     model.tile = record["tile"]
     if record["classes"]:

@@ -35,7 +35,11 @@ ImagePaths = str | Path | Iterable[str | Path] | Files
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Read by `pixels`, resize the whole image to size x size (bicubic), subtract `mean` and divide by `std`."""
+    """These steps turn a file into a backbone's input.
+
+    It is read by `pixels` and resized whole to size x size (bicubic). Then `mean` is subtracted, and the rest is
+    divided by `std`.
+    """
 
     size: int
     pixels: Pixels
@@ -46,6 +50,8 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Embeddings:
+    """Embeddings hold one vector for each image that could be read, in the order of `paths`."""
+
     files: Files  # those that were read; `files.skipped` has the others
     vectors: np.ndarray  # (N, width), float32
 
@@ -58,6 +64,7 @@ class Embeddings:
         return self.files.skipped
 
     def require_some(self) -> "Embeddings":
+        """Return these embeddings, or raise an error if no image could be read."""
         if not len(self.files):
             raise self.files.none_readable(self.skipped)
         return self
@@ -65,6 +72,8 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class Predictions:
+    """Predictions hold each class's probability for each image that could be read, in the order of `paths`."""
+
     files: Files
     classes: tuple[str, ...]
     probabilities: np.ndarray  # (N, classes)
@@ -75,15 +84,20 @@ class Predictions:
 
     @property
     def labels(self) -> list[str]:
+        """This is the likeliest class of each image."""
         return [self.classes[number] for number in self.probabilities.argmax(1)]
 
     @property
     def confidences(self) -> np.ndarray:
+        """This is the probability of each image's likeliest class."""
         return self.probabilities.max(1)
 
 
 class Model(nn.Module):
-    """Called on images (B, C, H, W) from 0 to 1, it returns their features (B, width)."""
+    """A model is a backbone with its preprocessing, and perhaps a head and a classifier.
+
+    Called on images (B, C, H, W) from 0 to 1, it returns their features (B, width).
+    """
 
     mean: Tensor
     std: Tensor
@@ -94,12 +108,16 @@ class Model(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
         self.width = self._width_at(preprocessing.size)
-        self.head = Head(self.width)
+        self._replace_head(Head(self.width))
         self.layer: int | None = None  # the stage that gives the features, if it is not the backbone's output
         self.pretrained_by: str | None = None  # the method
         self.tile: int | None = None  # the side that larger images were cut to; `embed` keeps to it
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
         self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
+
+    def _replace_head(self, head: Head) -> None:
+        """Put `head` on the backbone, and drop the classifier, which read the old one."""
+        self.head = head
         self.classes: tuple[str, ...] = ()
         self.classifier: nn.Module = nn.Identity()
 
@@ -107,34 +125,35 @@ class Model(nn.Module):
         return self.read(self.prepare(x).contiguous(memory_format=torch.channels_last))
 
     def prepare(self, x: Tensor) -> Tensor:
-        """What the backbone reads."""
+        """Turn images from 0 to 1 into the backbone's input."""
         x = (x - self.mean) / self.std
         return gradients(x) if self.preprocessing.edges else x
 
     def read(self, x: Tensor) -> Tensor:
+        """Return the features (B, width) of images that have been through `prepare`."""
         return pooled(feature_maps(self.backbone, x, self.layer)[-1]) if self.layer else self.backbone(x)
 
     def maps(self, x: Tensor) -> list[Tensor]:
-        """The feature map after each stage."""
+        """Return the feature map after each stage of the backbone."""
         return feature_maps(self.backbone, self.prepare(x).contiguous(memory_format=torch.channels_last))
 
     def map_shapes(self, side: int) -> list[tuple[int, int]]:
-        """The channels and the side of each of those."""
+        """Return the channels and the side of each feature map, for images of `side` pixels."""
         with undisturbed(self.backbone):
             maps = self.maps(torch.zeros(1, self.architecture.channels, side, side, device=self.device))
         return [(features.shape[1], features.shape[2]) for features in maps]
 
     def cut_at(self, layer: int) -> None:
-        """From now on the features are that stage's, counted from 1. The heads, which read the last, are dropped."""
+        """Take the features from this stage, counted from 1. The heads, which read the last stage, are dropped."""
         shapes = self.map_shapes(self.preprocessing.size)
-        require(
-            1 <= layer <= len(shapes), f"--layer must be from 1 to {len(shapes)} for this backbone, but is {layer}."
-        )
-        self.layer, self.width = layer, shapes[layer - 1][0] * grid_for(*shapes[layer - 1]) ** 2
-        self.head, self.classes, self.classifier = Head(self.width), (), nn.Identity()
+        require(0 < layer <= len(shapes), f"--layer must be from 1 to {len(shapes)} for this backbone, but is {layer}.")
+        channels, side = shapes[layer - 1]
+        self.layer = layer
+        self.width = channels * grid_for(channels, side) ** 2
+        self._replace_head(Head(self.width))
 
     def logits(self, x: Tensor) -> Tensor:
-        """Class scores; without classes, the head's output."""
+        """Return the class scores, or the head's output if the model has no classes."""
         return self.classifier(self.head(self(x)))
 
     def cut_head(self, layers: int) -> None:
@@ -143,17 +162,19 @@ class Model(nn.Module):
         require(layers <= have, f"head_layer is {layers}, but this model's head has only {have} layers.")
         kept = Head(self.width, self.head.layers[:layers])
         kept.load_state_dict(self.head.state_dict(), strict=False)  # the later layers are left over
-        self.head, self.classes, self.classifier = kept.to(self.device).eval(), (), nn.Identity()
+        self._replace_head(kept.to(self.device).eval())
 
     def set_classes(self, classes: Sequence[str], weight: Tensor | None = None, bias: Tensor | None = None) -> None:
         """Put a linear classifier on the head. It starts at zero unless it is given."""
-        self.classes, self.tile = tuple(classes), None  # it answers for images as they were labelled
+        self.classes = tuple(classes)
+        self.tile = None  # it answers for images as they were labelled
         self.classifier = nn.Linear(self.head.width, len(classes), device="meta")
         weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
         bias = torch.zeros(len(classes)) if bias is None else bias
         self.classifier.load_state_dict({"weight": weight.to(self.device), "bias": bias.to(self.device)}, assign=True)
 
     def note_labelled(self, files: Files) -> None:
+        """Remember that the model has seen these files' labels, so that it is never scored on them."""
         self.labelled = self.labelled | {digest for digest in files.hashes() if digest}
 
     @property
@@ -161,14 +182,16 @@ class Model(nn.Module):
         return self.mean.device
 
     def place(self, device: torch.device) -> "Model":
+        """Move the model to `device`, in the channels-last layout."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def set_size(self, size: int) -> None:
+        """Change the side that images are resized to, if the backbone can read it."""
         self._width_at(size)
         self.preprocessing = replace(self.preprocessing, size=size)
 
     def side_at(self, scale: float) -> int:
-        """The side nearest to this share of the working size that the backbone can read."""
+        """Return the side nearest to this share of the working size that the backbone can read."""
         patch, size = patch_size(self.architecture.name), self.preprocessing.size
         side = min(size, patch * max(round(size * scale / patch), math.ceil(8 / patch)))
         try:
@@ -189,6 +212,7 @@ class Model(nn.Module):
         return self.apply_to(files, self.forward, self.width).require_some()
 
     def predict(self, images: ImagePaths) -> Predictions:
+        """Classify a folder, a file or a list of files."""
         require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
         found = self.apply_to(images, lambda x: self.logits(x).softmax(1), len(self.classes)).require_some()
         return Predictions(found.files, self.classes, found.vectors)
@@ -197,16 +221,18 @@ class Model(nn.Module):
         """Read each image as this model does, and collect the `width` numbers that `function` gives for it."""
         files = as_files(images)
         skipped = list(files.skipped)
-        vectors, read = _table(len(files), width), np.zeros(len(files), bool)
+        vectors = _table(len(files), width)
+        read = np.zeros(len(files), bool)
         done = 0
         for rows, batch in self._read(files, skipped):
             vectors[done : done + len(rows)] = self.features([batch], function).numpy()
-            read[rows], done = True, done + len(rows)
+            read[rows] = True
+            done += len(rows)
         return Embeddings(Files(files.root, files.names[read], skipped), vectors[:done])
 
     @torch.no_grad()
     def features(self, batches: Iterable[Tensor], function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """On the CPU, in fp32 and evaluation mode."""
+        """Return the features of `batches`, or what `function` gives, on the CPU. It runs in fp32 and eval mode."""
         self.eval()
         with needing_memory(), tuned(self.device), quick_convolutions(self):
             return torch.cat([(function or self)(unit_range(batch.to(self.device))).cpu() for batch in batches])
@@ -230,7 +256,7 @@ class Model(nn.Module):
         return torch.cat(seen).cpu()
 
     def batch_size(self) -> int:
-        """For inference: small enough to stay in a CPU's cache, large enough to fill a GPU."""
+        """Return a batch size for inference: small enough to stay in a CPU's cache, large enough to fill a GPU."""
         pixels = 2**19 if self.device.type == "cpu" else 2**23
         return min(1024, max(4, pixels // self.preprocessing.size**2))
 
@@ -251,7 +277,7 @@ class Model(nn.Module):
 
 
 def _table(rows: int, width: int) -> np.ndarray:
-    """A large one lies in a nameless file, so that the system can page it out."""
+    """Return an empty array of vectors. A large one lies in a nameless file, so that the system can page it out."""
     if 4 * rows * width < IN_MEMORY:
         return np.empty((rows, width), np.float32)
     cache_folder().mkdir(parents=True, exist_ok=True)
@@ -262,6 +288,7 @@ def _table(rows: int, width: int) -> np.ndarray:
 
 
 def as_files(images: ImagePaths) -> Files:
+    """Return the image files that a folder, a file or a list of paths stands for."""
     if isinstance(images, Files):
         return images
     if isinstance(images, str | Path):

@@ -13,20 +13,26 @@ from selftaught.views import lab
 
 
 def scaled(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Resize images (N, C, H, W) to `shape`, bicubically and with antialiasing."""
     return F.interpolate(x, shape, mode="bicubic", antialias=True)
 
 
 class Painter(TaskNet):
+    """A painter is a network that turns a picture into a picture."""
+
     @property
     def square(self) -> tuple[int, int]:
+        """This is the height and width that it was trained at."""
         return self.options.side, self.options.side
 
     def paint(self, x: Tensor, holes: Tensor) -> Tensor:
-        """For images (N, C, H, W) of any size. Only a filler reads the `holes` (N, 1, H, W)."""
+        """Return the result for images (N, C, H, W) of any size. Only a filler reads the `holes` (N, 1, H, W)."""
         raise NotImplementedError
 
 
 class Colouriser(Painter):
+    """A colouriser predicts an image's colours from its lightness."""
+
     kind = "colouriser"
     bins: Tensor
     prior: Tensor
@@ -39,11 +45,11 @@ class Colouriser(Painter):
         self.decoder = Decoder(net.map_shapes(options.side)[-1:], outputs, math.ceil(options.side / 4), shuffle=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        """From lightness alone, at a quarter of the side: scores of the bins, or else ab / 110."""
+        """Return the scores of the colour bins, or else Lab's ab / 110, at a quarter of the side."""
         return self.decoder(self.net.maps(lab.without_colour(x))[-1:])
 
     def weights(self) -> Tensor:
-        """Rare colours weigh more, or the network would settle for grey."""
+        """Return each bin's weight in the loss. Rare colours weigh more, or the network would settle for grey."""
         weights = 1 / (self.prior + 1 / len(self.prior))
         return weights / (weights * self.prior).sum()
 
@@ -56,6 +62,8 @@ class Colouriser(Painter):
 
 
 class Filler(Painter):
+    """A filler paints the holes in an image from what surrounds them."""
+
     kind = "filler"
 
     def __init__(self, net: Model, options: Options) -> None:
@@ -63,7 +71,8 @@ class Filler(Painter):
         self.decoder = Decoder(net.map_shapes(options.side)[-1:], net.architecture.channels, options.side)
 
     def forward(self, x: Tensor, holes: Tensor) -> Tensor:
-        return self.decoder(self.net.maps(torch.where(holes, self.net.mean, x))[-1:]) * self.net.std + self.net.mean
+        maps = self.net.maps(torch.where(holes, self.net.mean, x))
+        return self.decoder(maps[-1:]) * self.net.std + self.net.mean  # (N, C, side, side)
 
     def paint(self, x: Tensor, holes: Tensor) -> Tensor:
         small = scaled(torch.where(holes, self.net.mean, x), self.square)  # so that nothing in a hole leaks out of it
@@ -72,6 +81,8 @@ class Filler(Painter):
 
 
 class Enlarger(Painter):
+    """An enlarger makes an image `options.factor` times as wide and high."""
+
     kind = "enlarger"
 
     def __init__(self, net: Model, options: Options) -> None:
@@ -81,14 +92,15 @@ class Enlarger(Painter):
             nn.init.zeros_(weight)  # it starts as bicubic
 
     def forward(self, blurry: Tensor) -> Tensor:
-        """Adds the detail that a bicubic enlargement lacks."""
+        """Add the detail that a bicubic enlargement lacks."""
         return blurry + self.decoder(self.net.maps(blurry)) * self.net.std / 4
 
     def paint(self, x: Tensor, holes: Tensor) -> Tensor:
-        """In overlapping tiles of the size that it was trained at, each fading towards its rim."""
+        """Enlarge in overlapping tiles of the size that it was trained at, each fading towards its rim."""
         side, factor = self.options.side, self.options.factor
         blurry = scaled(x, (factor * x.shape[2], factor * x.shape[3])).clamp(0, 1)
-        (height, width), stride = blurry.shape[2:], factor * max(1, side * 3 // 4 // factor)
+        height, width = blurry.shape[2:]
+        stride = factor * max(1, side * 3 // 4 // factor)
         right, below = (max(side - length, (side - length) % stride) for length in (width, height))
         blurry = F.pad(blurry, (0, right, 0, below), mode="replicate")
         ramp = torch.hann_window(side + 2, periodic=False, device=x.device)[1:-1]

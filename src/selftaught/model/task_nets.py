@@ -17,6 +17,8 @@ RECORD, WEIGHTS = "task.json", "task.safetensors"
 
 @dataclass(frozen=True)
 class Options:
+    """These options are what it takes, beside the backbone, to build a task's network again."""
+
     side: int  # that it was trained at
     bins: bool = False  # this and the next: of a colouriser
     vivid: bool = False
@@ -25,6 +27,8 @@ class Options:
 
 
 class TaskNet(nn.Module):
+    """A task net is a model with further layers, such as a decoder. `kind` names its class in `task.json`."""
+
     kind: ClassVar[str]
 
     def __init__(self, net: Model, options: Options) -> None:
@@ -36,7 +40,10 @@ Kind = TypeVar("Kind", bound=TaskNet)
 
 
 def save_task_net(whole: TaskNet, folder: Path) -> None:
-    """With its own copy of the backbone, whose batch norm knows the task's inputs: grey, holed or blurry, perhaps."""
+    """Write a task's network into `folder`, as `task.json` and `task.safetensors`.
+
+    It has its own copy of the backbone, whose batch norm fits the task's inputs: grey, holed or blurry, perhaps.
+    """
     write_tensors(folder / WEIGHTS, whole.state_dict())
     write_json(folder / RECORD, describe(whole.net) | {"task": whole.kind, "options": asdict(whole.options)})
 
@@ -44,7 +51,9 @@ def save_task_net(whole: TaskNet, folder: Path) -> None:
 def load_task_net(
     folder: Path, kinds: Iterable[type[Kind]], backbone: str | nn.Module | None, device: torch.device
 ) -> Kind:
-    record, named = read_record(folder / RECORD, FORMAT), {kind.kind: kind for kind in kinds}
+    """Load the task's network in `folder`, for inference. It must be one of `kinds`."""
+    record = read_record(folder / RECORD, FORMAT)
+    named = {kind.kind: kind for kind in kinds}
     whole = build(folder / RECORD, lambda net: named[record["task"]](net, Options(**record["options"])), backbone)
     read_weights(whole, folder / WEIGHTS)
     return whole.to(device).eval()

@@ -24,7 +24,10 @@ PREFIX = "text:"
 
 
 class TextModel(nn.Module):
-    """Called on tokens (B, length), where -1 is padding, it returns one vector for each sentence."""
+    """A text model is a Hugging Face encoder with its tokeniser.
+
+    Called on tokens (B, length), where -1 is padding, it returns one vector for each sentence.
+    """
 
     def __init__(self, name: str, net: Any, tokeniser: Any, pooling: Pooling) -> None:
         super().__init__()
@@ -34,22 +37,24 @@ class TextModel(nn.Module):
         self.longest = min(512, tokeniser.model_max_length, getattr(net.config, "max_position_embeddings", 512))
 
     def inputs(self, tokens: Tensor) -> dict[str, Tensor]:
-        return {
-            "input_ids": tokens.masked_fill(tokens < 0, self.tokeniser.pad_token_id or 0),
-            "attention_mask": tokens >= 0,
-        }
+        """Return the encoder's keyword arguments for tokens (B, length), where -1 is padding."""
+        padded = tokens.masked_fill(tokens < 0, self.tokeniser.pad_token_id or 0)
+        return {"input_ids": padded, "attention_mask": tokens >= 0}
 
     def forward(self, tokens: Tensor) -> Tensor:
-        states, real = self.net.base_model(**self.inputs(tokens))[0], (tokens >= 0)[:, :, None]
+        states = self.net.base_model(**self.inputs(tokens))[0]  # (B, length, width)
+        real = (tokens >= 0)[:, :, None]  # (B, length, 1)
         return states[:, 0] if self.pooling == "first" else (states * real).sum(1) / real.sum(1)
 
     def tokenise(self, sentences: Sequence[str], longest: int = 512) -> list[list[int]]:
+        """Return each sentence's token numbers, cut to `longest` or to the most that the encoder reads."""
         return self.tokeniser(list(sentences), truncation=True, max_length=min(longest, self.longest))["input_ids"]
 
     def embed(self, sentences: Sequence[str] | str) -> np.ndarray:
-        """(N, width). Sentences of about one length pass together, and one that is too long is cut."""
+        """Return the vectors (N, width). Sentences of about one length pass together, and one too long is cut."""
         sentences = [sentences] if isinstance(sentences, str) else sentences
-        vectors, device = np.empty((len(sentences), self.width), np.float32), self.net.device
+        vectors = np.empty((len(sentences), self.width), np.float32)
+        device = self.net.device
         order = np.argsort([len(sentence) for sentence in sentences], kind="stable")
         with tuned(device), undisturbed(self):
             for rows in (order[start : start + 64] for start in range(0, len(order), 64)):
@@ -58,7 +63,7 @@ class TextModel(nn.Module):
         return vectors
 
     def write(self, folder: Path) -> None:
-        """As transformers loads it; and, by the two further files, sentence-transformers."""
+        """Write a folder that both transformers and sentence-transformers load."""
         with writing(folder):
             try:
                 self.net.save_pretrained(folder)
@@ -72,19 +77,15 @@ class TextModel(nn.Module):
             {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
             for n, (kind, path) in enumerate(kinds.items())
         ]
-        mean = self.pooling == "mean"
-        pooling = {
-            "word_embedding_dimension": self.width,
-            "pooling_mode_mean_tokens": mean,
-            "pooling_mode_cls_token": not mean,
-        }
+        modes = {"pooling_mode_mean_tokens": self.pooling == "mean", "pooling_mode_cls_token": self.pooling != "mean"}
         write_json(folder / "modules.json", modules)
-        write_json(folder / "1_Pooling" / "config.json", pooling)
+        write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": self.width} | modes)
         for path in folder.glob("*.safetensors"):
             shutil.copymode(folder / "modules.json", path)  # safetensors makes its files private
 
 
 def save_text_model(model: TextModel, folder: Path) -> None:
+    """Write `model` into a run folder, as `model.json` and the encoder's own folder."""
     (folder / "model.json").unlink(missing_ok=True)
     model.write(folder / FOLDER)
     record = {"name": model.name, "pooling": model.pooling, "predicts_tokens": model.net is not model.net.base_model}
@@ -93,6 +94,7 @@ def save_text_model(model: TextModel, folder: Path) -> None:
 
 
 def is_text(model: Any) -> bool:
+    """Tell whether `model` is a text encoder, a run folder that holds one, or a name such as `text:NAME`."""
     if not isinstance(model, str | Path):
         return isinstance(model, TextModel)
     record = Path(model).expanduser() / "model.json"
@@ -102,7 +104,10 @@ def is_text(model: Any) -> bool:
 def open_text_model(
     model: object, device: str | None, pooling: Pooling = "mean", predicts_tokens: bool | None = None
 ) -> TextModel:
-    """A run folder, or `text:NAME` for a model on the Hugging Face hub or in a folder, which then takes `pooling`."""
+    """Load a run's text encoder, or `text:NAME` from the Hugging Face hub or a folder.
+
+    Only the latter takes `pooling`. With `predicts_tokens`, the encoder comes with its head for masked tokens.
+    """
     if isinstance(model, TextModel):
         return model
     name = place = str(model).removeprefix(PREFIX)

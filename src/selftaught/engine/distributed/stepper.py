@@ -22,13 +22,16 @@ from selftaught.method import Trainable
 
 
 class SharedStepper(Stepper):
+    """This stepper takes one process's share of each step. The leader's makes every worker repeat its calls."""
+
     def __init__(self, group: Group, method: Trainable, source: Source, seed: int, precision: str) -> None:
-        size, self.group = method.settings.batch_size, group
+        self.group = group
         self.tell_workers("begin", method, source, seed, precision)
         dist.barrier(group.orders)  # another machine may take a while to build its store
         super().__init__(method, source, group.device, seed, precision)
-        self.processes, self.shares_norm = group.size, method.shared_norm and group.device.type == "cuda"
-        self.share = slice(size * group.rank // group.size, size * (group.rank + 1) // group.size)
+        self.processes = group.size
+        self.shares_norm = method.shared_norm and group.device.type == "cuda"
+        self.share = slice(self.batch_size * group.rank // group.size, self.batch_size * (group.rank + 1) // group.size)
         self.replicas = [
             DistributedDataParallel(_Encoder(weights, partial(Stepper.encode, self, number)), init_sync=False)
             for number, weights in enumerate(self.weights)
@@ -37,6 +40,7 @@ class SharedStepper(Stepper):
             self.load_state_dict(self.state_dict())
 
     def tell_workers(self, *order: Any) -> None:
+        """In the leader, send the workers a method's name and its arguments. In a worker, do nothing."""
         if not self.group.rank:
             self.group.send(*order)
 
@@ -70,12 +74,12 @@ class SharedStepper(Stepper):
         return each_output(lambda part: _Gather.apply(part, self.share, self.batch_size), count, outputs)
 
     def whole(self, batch: Batch) -> Batch:
-        """Without the images, which no loss reads."""
+        """Gather the values that have one number for each image. No loss reads the images themselves."""
         rows = {name: values for name, values in batch.items() if values.ndim == 1 and name != "schedule"}
         return {name: self.gather(values[None])[0] for name, values in rows.items()} | {"schedule": batch["schedule"]}
 
     def backward(self, phase: int, objective: Tensor) -> None:
-        # DDP waits for every weight's gradient, so give one to those that the step did not use.
+        """DDP waits for every weight's gradient, so this gives one to those that the step did not use."""
         objective = objective + 0 * sum(weight[(0,) * weight.ndim] for weight in self.weights[phase])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Grad strides do not match")  # a 1x1 kernel's, on its axes of length 1
@@ -86,7 +90,7 @@ class SharedStepper(Stepper):
 
 
 class _Encoder(nn.Module):
-    """One phase, as DDP needs it: its weights and nothing else."""
+    """This module presents one phase as DDP needs it: its weights and nothing else."""
 
     def __init__(self, weights: list[Tensor], encode: Callable[[list[Tensor]], Any]) -> None:
         super().__init__()
@@ -101,7 +105,8 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, part: Tensor, share: slice, total: int) -> Tensor:
-        ctx.share, whole = share, part.new_zeros(len(part), total, *part.shape[2:])
+        ctx.share = share
+        whole = part.new_zeros(len(part), total, *part.shape[2:])  # (views, batch, ...)
         whole[:, share] = part
         dist.all_reduce(whole)
         return whole
@@ -114,7 +119,7 @@ class _Gather(torch.autograd.Function):
 
 @contextmanager
 def shared_norm(net: nn.Module, wanted: bool) -> Iterator[None]:
-    """Synchronised batch norm, only inside: the leader also runs the network alone, to monitor and calibrate it."""
+    """Synchronise batch norm inside the block only, since the leader also runs the network alone to monitor it."""
     kinds: dict[type, type] = {}
     if wanted:
         from timm.layers import BatchNormAct2d, SyncBatchNormAct
@@ -122,7 +127,8 @@ def shared_norm(net: nn.Module, wanted: bool) -> Iterator[None]:
         kinds = {nn.BatchNorm1d: nn.SyncBatchNorm, nn.BatchNorm2d: nn.SyncBatchNorm, BatchNormAct2d: SyncBatchNormAct}
     norms = {module: type(module) for module in net.modules() if type(module) in kinds}
     for norm, kind in norms.items():
-        norm.__class__, vars(norm)["process_group"] = kinds[kind], None
+        norm.__class__ = kinds[kind]
+        vars(norm)["process_group"] = None
     try:
         yield
     finally:
