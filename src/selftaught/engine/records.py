@@ -5,7 +5,6 @@ import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
@@ -13,7 +12,8 @@ from selftaught.atomic import replacing
 from selftaught.console import warn
 from selftaught.engine.board import Board
 from selftaught.engine.monitors import Row
-from selftaught.errors import Damaged, UserError, writing
+from selftaught.engine.plan import Plan
+from selftaught.errors import Damaged, UserError, require, writing
 from selftaught.model.folder import read_weights, write_tensors
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -23,20 +23,22 @@ METRICS = "metrics.jsonl"
 
 @dataclass
 class Position:
-    """Where a run stands. It is saved inside the checkpoint, so the two cannot disagree."""
+    """A position says where a run stands. It is saved inside the checkpoint, so the two cannot disagree."""
 
+    plan: Plan
+    order: str | None = None  # a digest of the training items in their order; 0.3.0 kept none
     step: int = 0
     dropped: list[int] = field(default_factory=list)  # steps that were not finite
     timed_steps: int = 0
     timed_seconds: float = 0.0
-    plan: dict[str, Any] | None = None
-    order: str | None = None  # a digest of the training items in their order
     rows: int = 0  # of metrics
-    rows_checksum: int | None = None
+    rows_checksum: int = 0
     main_rows: list[Row] = field(default_factory=list)  # what the outcome needs, should the metrics be lost
 
 
 class Records:
+    """The records are the checkpoints of `state` and the metrics of one training, kept in `folder`."""
+
     def __init__(self, folder: Path, state: nn.Module) -> None:
         self.folder, self.state = folder, state
         self.history: list[Row] = []
@@ -48,9 +50,11 @@ class Records:
         return any((self.folder / name).exists() for name in (CHECKPOINT, PREVIOUS))
 
     def is_finite(self) -> bool:
+        """Tell whether every tensor of the state that began finite still is."""
         return self._not_finite() <= self.unbounded
 
     def save(self, position: Position) -> None:
+        """Write a checkpoint, and keep the one before it in case this one is damaged later."""
         assert self.board
         position.rows, position.rows_checksum = len(self.history), self.checksum
         first, *later = self.history
@@ -63,6 +67,7 @@ class Records:
             self.board.flush()
 
     def forget_previous(self) -> None:
+        """Delete the older of the two checkpoints."""
         (self.folder / PREVIOUS).unlink(missing_ok=True)
 
     def restore(self) -> Position:
@@ -71,22 +76,26 @@ class Records:
         if not path.exists():  # stopped between the two renames of a save
             previous.replace(path)
         try:
-            position = Position(**json.loads(read_weights(self.state, path)["position"]))
+            saved = json.loads(read_weights(self.state, path)["position"])
         except UserError as error:
             if not (isinstance(error, Damaged) and previous.exists()):
                 raise UserError(f"{error} Restore it from a copy, or delete it to train from the start.") from error
             warn(f"{error} Going back to the checkpoint before it.")
             previous.replace(path)
             return self.restore()
+        require("plan" in saved, f"{path} is from an older release. Finish the run with that, or delete this file.")
+        position = Position(**saved | {"plan": Plan(**saved["plan"])})
         self.rewind(position)
         return position
 
     def rewind(self, position: Position) -> None:
+        """Cut the metrics back to those that `position` had seen, and open them for logging."""
         self.close()
-        path, kept = self.folder / METRICS, b""
+        path = self.folder / METRICS
+        kept = b""
         with suppress(FileNotFoundError), path.open("rb") as file:
             kept = b"".join(file.readlines()[: position.rows])
-        if position.rows_checksum not in (None, zlib.crc32(kept)):
+        if position.rows_checksum != zlib.crc32(kept):
             warn(f"{path} is damaged. The training is not affected, but its curves so far keep only a few points.")
             kept = b"".join(map(_line, position.main_rows))
         with replacing(path) as partial:
@@ -96,6 +105,7 @@ class Records:
             self.board = Board(self.folder / "tensorboard", position.step)
 
     def log(self, step: int, row: Row) -> None:
+        """Add a row of figures to the history, the metrics file and TensorBoard."""
         assert self.board
         self.history.append({"step": step} | row)
         self.checksum = zlib.crc32(line := _line(self.history[-1]), self.checksum)

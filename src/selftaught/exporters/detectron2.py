@@ -32,15 +32,14 @@ INPUT:
 
 
 def write(model: Model, weights: Path, config: Path) -> None:
+    """Write a plain ResNet's weights as Detectron2's pickle, and its settings as a YAML file."""
     built, steps = model.architecture, model.preprocessing
     match = re.fullmatch(r"resnet(18|34|50|101|152)(\..*)?", built.name)
     require(match, f"Detectron2 has no {built.name}. It takes resnet18, 34, 50, 101 or 152.")
-    require(
-        not built.small_stem, "Detectron2 has no stem for small images. Pretrain from public weights, or above 64 px."
-    )
-    plain = steps.pixels.channels == 3 and not (
-        steps.pixels.high or steps.pixels.bands or steps.edges or built.layer_norm or model.layer
-    )
+    advice = "Pretrain from public weights, or above 64 px."
+    require(not built.small_stem, f"Detectron2 has no stem for small images. {advice}")
+    rgb = steps.pixels.channels == 3 and not (steps.pixels.high or steps.pixels.bands)
+    plain = rgb and not (steps.edges or built.layer_norm or model.layer)
     require(plain, "Detectron2 reads 8-bit RGB into a whole, plain ResNet, which this model is not. Use --format onnx.")
     assert match
     arrays = {}
@@ -51,7 +50,7 @@ def write(model: Model, weights: Path, config: Path) -> None:
             arrays[name] = tensor.contiguous().numpy()
     mean, std = ([round(255 * value, 5) for value in values] for values in (steps.mean, steps.std))
     shape = {"depth": match[1], "channels": 64 if int(match[1]) < 50 else 256}
-    with replacing(config) as partial:  # first, as it marks the weights as ours
+    with replacing(config) as partial:
         partial.write_text(SETTINGS.format(weights=json.dumps(str(weights)), mean=mean, std=std, **shape))
     with replacing(weights) as partial:
         partial.write_bytes(pickle.dumps({"model": arrays, "__author__": "selftaught", "matching_heuristics": True}))

@@ -18,7 +18,6 @@ from selftaught.nets.backbones import in_timm, timm_arguments, timm_name
 from selftaught.nets.stages import grid_for
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
-FIRST_LINE = '"""Written by selftaught.'
 # timm's networks that are also torchvision's, name for name and weight for weight
 TORCHVISION = (
     *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "wide_resnet50_2", "wide_resnet101_2"),
@@ -27,7 +26,10 @@ TORCHVISION = (
 
 
 def write(model: Model, library: str, weights: Path, config: Path, script: Path) -> None:
-    """Changes `model`."""
+    """Write the weights for timm or torchvision, their configuration, and a script that loads them.
+
+    This alters `model`. The script reads every value from the configuration, so no text of the user's becomes code.
+    """
     name = model.architecture.name
     require(
         in_timm(name) and not model.architecture.layer_norm,
@@ -40,14 +42,13 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     if model.classes:
         _attach_classifier(model)
     state: dict[str, Tensor] = {key: value.contiguous() for key, value in model.backbone.state_dict().items()}
-    write_json(config, _config(model, name))  # first, as it marks the other files as ours
+    write_json(config, _config(model, name))
     if weights.suffix.lower() == ".safetensors":
         write_tensors(weights, state)
     else:
         torch.save(state, packed := io.BytesIO())  # on a file, it hides a full disk behind an error of its own
         with replacing(weights) as partial:
             partial.write_bytes(packed.getbuffer())
-    # The script reads every value from the configuration, so no text of the user's becomes code.
     templates = jinja2.Environment(loader=jinja2.PackageLoader("selftaught.exporters"), trim_blocks=True)
     templates.filters["repr"] = repr
     grid = model.layer and grid_for(*model.map_shapes(model.preprocessing.size)[model.layer - 1])
@@ -75,8 +76,12 @@ def _attach_classifier(model: Model) -> None:
 
 
 def _config(model: Model, name: str) -> dict[str, Any]:
-    """In the layout of timm's hub, so that `timm.create_model("local-dir:FOLDER", pretrained=True)` reads it."""
-    steps, arguments = model.preprocessing, timm_arguments(model.architecture)
+    """Return the settings in the layout of timm's hub.
+
+    `timm.create_model("local-dir:FOLDER", pretrained=True)` reads them.
+    """
+    steps = model.preprocessing
+    arguments = timm_arguments(model.architecture)
     return {
         "exported_by": "selftaught",
         "architecture": name,
