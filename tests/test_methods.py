@@ -19,7 +19,6 @@ from selftaught.engine.step import Stepper
 from selftaught.method import METHODS
 from selftaught.model.text import open_text_model
 from selftaught.settings import override
-from selftaught.workflows.sources import source_for
 
 PLAIN_SGD = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 0}
 ON_PICTURES = [name for name, kind in METHODS.items() if kind.reads != "text"]
@@ -51,7 +50,7 @@ class Trial:
         """A method and its source."""
         if not self.text:
             method = samples.method_for(self.name, batch, size, **settings)
-            return method, source_for(method, samples.source_of(data, device))
+            return method, method.source(samples.source_of(data, device))
         model = open_text_model(f"text:{self.backbone}", "cpu", predicts_tokens=self.kind.predicts_tokens)
         method = self.kind(model, override(self.kind.defaults(batch, 60), settings))
         return method, Sentences(read_text(data), model.tokenise, batch, torch.device(device))

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from torch import Tensor
 
-from selftaught.data.batches import Batch
+from selftaught.data.batches import Batch, Images
 from selftaught.method.optim import Optim
 from selftaught.method.trainable import Trainable
 from selftaught.model import Model
@@ -82,6 +82,10 @@ class Method(Trainable):
     def default_backbone(cls, side: int) -> str | None:
         """The default for images of about `side` pixels, if it is not the usual one."""
         return None
+
+    def source(self, images: Images) -> Images:
+        """Return what the method trains on. Override it if a batch needs more than single images, such as clips."""
+        return images
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         return self.settings.augment(batch["images"], batch["aspect"], dice, self.sides)

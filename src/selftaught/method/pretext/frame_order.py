@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from selftaught.data.batches import Batch
+from selftaught.data.batches import Batch, Images
+from selftaught.data.clips import Clips
 from selftaught.method.base import Job
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
@@ -45,6 +46,9 @@ class FrameOrder(ClassificationPretext):
         channels = model.map_shapes(self.sides[0])[-1][0]
         self.each_frame = Head(16 * channels, [Layer(256)])  # it reads a grid, since motion is about places
         self.answer = Head(3 * 256, [Layer(256), Layer(2, norm="none", relu=False)])
+
+    def source(self, images: Images) -> Images:
+        return Clips(images.store, images.device, images.rows, self.settings.frame_gap)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """(5 * N, C, side, side). Equal dice give the five frames the same crop and the same colours."""

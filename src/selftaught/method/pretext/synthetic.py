@@ -1,12 +1,14 @@
 """Learning from renders: predict their depth, normals and edges, while a critic pulls their features onto real ones."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from selftaught.data.batches import Batch
+from selftaught.data.batches import Batch, Images
+from selftaught.data.renders import WithRenders, read_renders
 from selftaught.losses.pixels import balanced_edges, normal_error, scale_invariant, taken_for
 from selftaught.method import scaling
 from selftaught.method.base import Job
@@ -45,6 +47,12 @@ class Synthetic(Adversarial):
             nn.LeakyReLU(0.2),
             nn.Linear(256, 1),
         )
+
+    def source(self, images: Images) -> Images:
+        if not self.settings.renders:
+            return images
+        folder = Path(self.settings.renders).expanduser()
+        return WithRenders(images, read_renders(folder, self.model.preprocessing.size))
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """Real crops and then renders, all grey, since colour would tell them apart; then the renders' truth."""
