@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from torch import Tensor
 
 from selftaught.data.batches import Batch, Images
+from selftaught.method.limits import Between, Limited
 from selftaught.method.optim import Optim
 from selftaught.method.trainable import Trainable
 from selftaught.model import Model
 from selftaught.model.task_nets import TaskNet
 from selftaught.nets.backbones import is_resnet
 from selftaught.nets.small import SMALL
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 # Weights that know nothing; that were trained elsewhere; or that were pretrained here, on the user's images.
@@ -53,13 +53,10 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Limited):
     augment: Views
     optim: Optim
-    batch_size: int
-
-    def __post_init__(self) -> None:
-        within(self, 2, math.inf, "batch_size")
+    batch_size: Annotated[int, Between(2)]
 
 
 class Method(Trainable):

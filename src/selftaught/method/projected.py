@@ -1,8 +1,8 @@
 """What methods share that compare views of an image through a projection head."""
 
-import math
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -12,19 +12,18 @@ from selftaught.errors import require
 from selftaught.losses.contrastive import Similarity
 from selftaught.losses.vectors import unit, widen
 from selftaught.method.base import Method, Settings
+from selftaught.method.limits import Between, Temperature, Width
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class ProjectedSettings(Settings):
-    hidden_width: int | None  # of the head; None takes the backbone's width
-    output_width: int
+    hidden_width: Annotated[int | None, Between(1, 65536)]  # of the head; None takes the backbone's width
+    output_width: Width
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1, 65536, "output_width", "hidden_width")
         least = self.fewest_views()
         require(self.all_views >= least, f"This method compares views. Use --set views={least}, or more.")
 
@@ -38,11 +37,7 @@ class ProjectedSettings(Settings):
 
 @dataclass(frozen=True)
 class ContrastiveSettings(ProjectedSettings):
-    temperature: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1e-3, math.inf, "temperature")
+    temperature: Temperature
 
 
 class Projected(Method):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -13,22 +13,17 @@ from selftaught.losses.dictionary import info_nce, log_partition, noise_contrast
 from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share
 from selftaught.method.memory import Bank
 from selftaught.method.projected import ContrastiveSettings, Projected
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class InstDiscSettings(ContrastiveSettings):
     loss: Literal["nce", "softmax"] = "nce"  # against sampled rows, or against the whole bank
-    negatives: int = 4096  # rows sampled for NCE
-    bank_momentum: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1, 2**20, "negatives")
-        within(self, 0, 1, "bank_momentum")
+    negatives: Annotated[int, Between(1, 2**20)] = 4096  # rows sampled for NCE
+    bank_momentum: Share = 0.5
 
     def fewest_views(self) -> int:
         return 1

@@ -3,7 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -14,30 +14,24 @@ from selftaught.losses.dictionary import info_nce
 from selftaught.losses.siamese import across_views
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share
 from selftaught.method.memory import Bank, Queue, follow, frozen_copy
 from selftaught.method.projected import ContrastiveSettings, Projected
 from selftaught.model import Model
 from selftaught.nets.backbones import with_layer_norm
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class MoCoSettings(ContrastiveSettings):
-    negatives: int  # in the queue, or sampled from the bank
-    teacher_momentum: float
+    negatives: Annotated[int, Between(1, 2**20)]  # in the queue, or sampled from the bank
+    teacher_momentum: Share
     head: Literal["linear", "nonlinear"] = "linear"
     # Where keys come from. The last two train end to end on the batch, with one encoder or with two.
     dictionary: Literal["queue", "bank", "batch", "two-encoders"] = "queue"
     batch_norm: Literal["shuffled", "local", "global", "layer"] = "shuffled"  # the last swaps it for layer norm
-    norm_groups: int = 4  # in each process; they stand in for the paper's GPUs
+    norm_groups: Annotated[int, Between(2, 64)] = 4  # in each process; they stand in for the paper's GPUs
     symmetric: bool = False  # every main view gives keys, not just the first
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1, 2**20, "negatives")
-        within(self, 2, 64, "norm_groups")
-        within(self, 0, 1, "teacher_momentum")
 
 
 class MoCoV1(Projected):

@@ -10,6 +10,7 @@ from selftaught.losses.dictionary import info_nce
 from selftaught.losses.siamese import across_views
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Share
 from selftaught.method.memory import follow, frozen_copy, rising
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
@@ -18,18 +19,13 @@ from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.transformers import fix_positions
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class MoCoV3Settings(ContrastiveSettings):
-    teacher_momentum: float
+    teacher_momentum: Share
     freeze_patches: bool = True  # a transformer's patch projection
     fixed_positions: bool = False  # sines and cosines in place of its learned position embeddings
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "teacher_momentum")
 
 
 class MoCoV3(Projected):

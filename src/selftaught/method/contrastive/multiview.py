@@ -13,10 +13,10 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.losses.contrastive import multiview_nce
 from selftaught.method.base import Job
+from selftaught.method.limits import Share
 from selftaught.method.projected import ContrastiveSettings, Projected
 from selftaught.method.scaling import muon
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 from selftaught.views import Views
 
 FEATURE_TEMPERATURE = 0.1  # features are rarely negative, so their cosines differ less
@@ -24,11 +24,7 @@ FEATURE_TEMPERATURE = 0.1  # features are rarely negative, so their cosines diff
 
 @dataclass(frozen=True)
 class MultiviewSettings(ContrastiveSettings):
-    feature_share: float = 0.0  # of the loss, taken on the backbone's features
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "feature_share")
+    feature_share: Share = 0.0  # of the loss, taken on the backbone's features
 
 
 class Multiview(Projected):

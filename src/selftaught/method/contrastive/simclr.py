@@ -11,17 +11,17 @@ from selftaught.errors import require
 from selftaught.losses.contrastive import Similarity, contrast, nt_logistic, nt_xent, semi_hard, triplet
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected, partner_accuracy
 from selftaught.model import Model
 from selftaught.nets.heads import Layer, predictor
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SimCLRSettings(ContrastiveSettings):
     loss: Literal["nt-xent", "nt-logistic", "triplet"] = "nt-xent"
-    margin: float = 0.4  # of the triplet loss
+    margin: NonNegative = 0.4  # of the triplet loss
     semi_hard: bool = False  # keep one negative for each view: the nearest beyond its partner
     similarity: Similarity = "cosine"
     head: Literal["none", "linear", "nonlinear"] = "nonlinear"
@@ -30,7 +30,6 @@ class SimCLRSettings(ContrastiveSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 0, math.inf, "margin")
         require(self.loss != "nt-xent" or not self.semi_hard, "semi_hard needs loss=nt-logistic or loss=triplet.")
 
 

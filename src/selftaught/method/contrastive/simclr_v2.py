@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -13,23 +14,22 @@ from selftaught.losses.siamese import across_views
 from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.contrastive.simclr import SimCLR, SimCLRSettings
+from selftaught.method.limits import Between, Share
 from selftaught.method.memory import Queue, follow, frozen_copy
 from selftaught.model import Model
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SimCLRV2Settings(SimCLRSettings):
-    head_layers: int = 3
-    memory: int = 0  # keys kept from earlier batches; 0 also does without the momentum encoder
-    teacher_momentum: float = 0.999
+    head_layers: Annotated[int, Between(2, 8)] = 3
+    memory: Annotated[int, Between(0, 2**20)] = (
+        0  # keys kept from earlier batches; 0 also does without the momentum encoder
+    )
+    teacher_momentum: Share = 0.999
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 2, 8, "head_layers")
-        within(self, 0, 2**20, "memory")
-        within(self, 0, 1, "teacher_momentum")
         plain = (self.loss, self.similarity) == ("nt-xent", "cosine")
         require(plain or not self.memory, "The memory goes with NT-Xent on cosines. Add --set memory=0.")
 

@@ -1,7 +1,7 @@
 """Autoencoders: squeeze an image into a short vector, and paint it again from that."""
 
-import math
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor, nn
 
@@ -9,21 +9,17 @@ from selftaught.data.batches import Batch
 from selftaught.losses.pixels import gaussian_kl, psnr, squared_error
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Width
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import Outputs, Pretext, PretextSettings
 from selftaught.model import Model
 from selftaught.nets.decoders import Generator
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 
 @dataclass(frozen=True)
 class AutoencoderSettings(PretextSettings):
-    latent_width: int = 128
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1, 65536, "latent_width")
+    latent_width: Width = 128
 
 
 class Autoencoder(Pretext):
@@ -61,13 +57,12 @@ class Autoencoder(Pretext):
 
 @dataclass(frozen=True)
 class VAESettings(AutoencoderSettings):
-    pixel_deviation: float = 0.1  # of the Gaussian likelihood; lower gives sharper images and a looser prior
-    kl_warmup: float = 0.2  # the share of the run over which the KL term rises, lest the decoder ignore the code
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1e-3, math.inf, "pixel_deviation")
-        within(self, 1e-6, 1, "kl_warmup")
+    pixel_deviation: Annotated[float, Between(1e-3)] = (
+        0.1  # of the Gaussian likelihood; lower gives sharper images and a looser prior
+    )
+    kl_warmup: Annotated[float, Between(1e-6, 1)] = (
+        0.2  # the share of the run over which the KL term rises, lest the decoder ignore the code
+    )
 
 
 class VAE(Autoencoder):

@@ -11,23 +11,22 @@ from selftaught.errors import require
 from selftaught.losses.pixels import sliced_distance, taken_for
 from selftaught.method.base import Job
 from selftaught.method.generative.critics import BackboneCritic, Critic
+from selftaught.method.limits import Width
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import Adversarial, AdversarialSettings, Outputs
 from selftaught.model import Model
 from selftaught.nets.decoders import Generator
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 
 @dataclass(frozen=True)
 class GANSettings(AdversarialSettings):
     features: Literal["discriminator", "encoder"] = "discriminator"  # the role of the backbone that you get
-    latent_width: int = 100
+    latent_width: Width = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1, 65536, "latent_width")
         require(self.adversarial, "A GAN has no other loss, so adversarial must be above 0.")
 
 

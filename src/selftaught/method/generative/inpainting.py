@@ -10,23 +10,20 @@ from selftaught.losses.pixels import psnr, squared_error, taken_for
 from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.generative.critics import Critic
+from selftaught.method.limits import Share
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import Adversarial, AdversarialSettings, Outputs
 from selftaught.model import Model
 from selftaught.model.painters import Filler
 from selftaught.model.task_nets import Options
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 from selftaught.views.holes import Shape, draw_holes
 
 
 @dataclass(frozen=True)
 class InpaintingSettings(AdversarialSettings):
+    adversarial: Share  # the squared error takes the rest of the weight
     mask: Shape = "region"  # a hole that never moves teaches only its own border
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "adversarial")
 
 
 class Inpainting(Adversarial):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -11,28 +12,26 @@ from selftaught.errors import require
 from selftaught.losses.pixels import squared_error, standardise
 from selftaught.method import scaling
 from selftaught.method.base import Job, Method
+from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import PretextSettings
 from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import MINI_VIT, is_plain_vit
 from selftaught.nets.transformers import PatchDecoder, encode_visible, fix_positions, from_patches, take, to_patches
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 
 @dataclass(frozen=True)
 class MAESettings(PretextSettings):
     decoder_width: int
-    decoder_depth: int
-    mask_ratio: float = 0.75
+    decoder_depth: Annotated[int, Between(1, 64)]
+    mask_ratio: Annotated[float, Between(0.01, 0.99)] = 0.75
     normalise_patches: bool = True  # predict each patch less its mean, over its deviation
     fixed_positions: bool = True  # sines and cosines in place of the learned position embeddings
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 0.01, 0.99, "mask_ratio")
-        within(self, 1, 64, "decoder_depth")
         require(self.decoder_width in range(32, 4097, 32), "decoder_width must be a multiple of 32, up to 4096.")
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from torch import Tensor
@@ -13,29 +13,26 @@ from selftaught.errors import require
 from selftaught.losses.pixels import psnr, squared_error, taken_for
 from selftaught.method.base import Job
 from selftaught.method.generative.critics import BackboneCritic, Critic
+from selftaught.method.limits import Between, NonNegative, Share
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import Adversarial, AdversarialSettings, Outputs
 from selftaught.model import Model
 from selftaught.model.painters import Enlarger, scaled
 from selftaught.model.registry import new_model
 from selftaught.model.task_nets import Options
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 
 @dataclass(frozen=True)
 class SuperResolutionSettings(AdversarialSettings):
-    factor: int
+    factor: Annotated[int, Between(2, 8)]
     features: Literal["generator", "discriminator"] = "generator"  # which of the two is the backbone that you get
-    perceptual: float = 0.006  # the weight of matching feature maps
+    perceptual: NonNegative = 0.006  # the weight of matching feature maps
     perceptual_net: str | None = None  # a timm model with public weights, such as vgg19; None is the discriminator
-    pixels_first: float = 0.5  # the share of the run that has only the pixel term
+    pixels_first: Share = 0.5  # the share of the run that has only the pixel term
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 2, 8, "factor")
-        within(self, 0, math.inf, "perceptual")
-        within(self, 0, 1, "pixels_first")
         require(self.adversarial or self.features == "generator", "A discriminator needs adversarial above 0.")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,8 @@ from selftaught.errors import require
 from selftaught.losses.pixels import taken_for
 from selftaught.losses.supervised import cross_entropy
 from selftaught.method.base import Method, Settings
+from selftaught.method.limits import Between, NonNegative
 from selftaught.method.trainable import Group, Phase
-from selftaught.settings import within
 from selftaught.views import Dice
 
 Outputs = tuple[Tensor, ...]
@@ -62,13 +62,8 @@ class ClassificationPretext(Pretext):
 
 @dataclass(frozen=True)
 class AdversarialSettings(PretextSettings):
-    adversarial: float  # the weight of fooling the critic; 0 does without one
-    critic_rate: float  # as a share of lr
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "adversarial")
-        within(self, 1e-6, math.inf, "critic_rate")
+    adversarial: NonNegative  # the weight of fooling the critic; 0 does without one
+    critic_rate: Annotated[float, Between(1e-6)]  # as a share of lr
 
 
 class Adversarial(Pretext):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,26 +12,23 @@ from selftaught.data.batches import Batch, evenly_by_class
 from selftaught.losses.supervised import cross_entropy
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import Outputs, Pretext, PretextSettings
 from selftaught.method.pretext.clustering import k_means, whiten
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 
 @dataclass(frozen=True)
 class DeepClusterSettings(PretextSettings):
-    clusters: int
-    pca_width: int
-    cluster_every: int  # epochs; a small set's epoch is too short for the classifier, which starts anew each time
+    clusters: Annotated[int, Between(2, 2**20)]
+    pca_width: Annotated[int, Between(2, 2**20)]
+    cluster_every: Annotated[
+        int, Between(1, 2**20)
+    ]  # epochs; a small set's epoch is too short for the classifier, which starts anew each time
     edges: bool = True  # the backbone reads Sobel edges, now and ever after, or it would cluster by colour
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 2, 2**20, "clusters", "pca_width")
-        within(self, 1, 2**20, "cluster_every")
 
 
 class DeepCluster(Pretext):

@@ -1,6 +1,7 @@
 """Shuffle and Learn: are these three frames in order? Telling needs to know what moves, and how."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +10,11 @@ from torch import Tensor
 from selftaught.data.batches import Batch, Images
 from selftaught.data.clips import Clips
 from selftaught.method.base import Job
+from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 from selftaught.views import Dice, Views
 
 # Of five frames a < b < c < d < e. Only the middle frame differs between the first two, in order, and the rest.
@@ -22,11 +23,9 @@ TUPLES = ("bcd", "dcb", "bad", "dab", "bed", "deb")
 
 @dataclass(frozen=True)
 class FrameOrderSettings(PretextSettings):
-    frame_gap: int = 4  # the most frames from one of the five to the next; a video gives 15 a second
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1, 1000, "frame_gap")
+    frame_gap: Annotated[int, Between(1, 1000)] = (
+        4  # the most frames from one of the five to the next; a video gives 15 a second
+    )
 
 
 class FrameOrder(ClassificationPretext):

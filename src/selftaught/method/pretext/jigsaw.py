@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import permutations
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,27 +12,21 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share
 from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.transformers import from_patches
-from selftaught.settings import within
 from selftaught.views import Dice, Views, tiles
 
 
 @dataclass(frozen=True)
 class JigsawSettings(PretextSettings):
-    permutations: int = 64
-    puzzles: int = 4  # of each image; they share its tiles' features, so they cost little
-    tile_scale: float = 64 / 225  # a tile's side, as a share of the view's
-    gap: float = 11 / 64  # on average, as a share of a tile's side
+    permutations: Annotated[int, Between(2, 362_880)] = 64
+    puzzles: Annotated[int, Between(1, 64)] = 4  # of each image; they share its tiles' features, so they cost little
+    tile_scale: Share = 64 / 225  # a tile's side, as a share of the view's
+    gap: Share = 11 / 64  # on average, as a share of a tile's side
     equalise: bool = True  # each tile's mean and deviation
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 2, 362_880, "permutations")
-        within(self, 1, 64, "puzzles")
-        within(self, 0, 1, "tile_scale", "gap")
 
 
 @cache

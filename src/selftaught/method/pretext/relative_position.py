@@ -8,25 +8,21 @@ from torch import Tensor
 from selftaught.data.batches import Batch
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Share
 from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.transformers import from_patches
-from selftaught.settings import within
 from selftaught.views import Dice, Views, tiles
 
 
 @dataclass(frozen=True)
 class RelativePositionSettings(PretextSettings):
-    drop_colour: float  # the share of patches that keep only one channel
-    tile_scale: float = 0.25  # a patch's side, as a share of the view's
-    gap: float = 0.5  # this and the next: as shares of a patch's side
-    tile_jitter: float = 7 / 96
+    drop_colour: Share  # the share of patches that keep only one channel
+    tile_scale: Share = 0.25  # a patch's side, as a share of the view's
+    gap: Share = 0.5  # this and the next: as shares of a patch's side
+    tile_jitter: Share = 7 / 96
     equalise: bool = True  # each patch's mean and deviation
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "drop_colour", "tile_scale", "gap", "tile_jitter")
 
 
 class RelativePosition(ClassificationPretext):

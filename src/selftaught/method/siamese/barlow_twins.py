@@ -1,6 +1,5 @@
 """Barlow Twins: each dimension should correlate with itself in the other view, and with no other dimension."""
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -8,18 +7,14 @@ from torch import Tensor
 from selftaught.losses.siamese import barlow_twins
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Decorrelated, ProjectedSettings
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class BarlowTwinsSettings(ProjectedSettings):
-    redundancy: float = 0.0051  # the weight of the correlations between dimensions
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "redundancy")
+    redundancy: NonNegative = 0.0051  # the weight of the correlations between dimensions
 
 
 class BarlowTwins(Decorrelated):

@@ -8,21 +8,17 @@ from selftaught.data.batches import Batch
 from selftaught.losses.siamese import across_views, negative_cosine
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Share
 from selftaught.method.memory import follow, frozen_copy, rising
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Projected, ProjectedSettings, output_rank
 from selftaught.model import Model
 from selftaught.nets.heads import Layer, predictor
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class BYOLSettings(ProjectedSettings):
-    teacher_momentum: float
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "teacher_momentum")
+    teacher_momentum: Share
 
 
 class BYOL(Projected):

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from selftaught.losses.siamese import across_views, soft_cross_entropy
 from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share, Temperature
 from selftaught.method.memory import follow, rising, thawed
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
@@ -19,22 +21,15 @@ from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class DINOSettings(ContrastiveSettings):
-    prototypes: int
-    teacher_momentum: float
-    teacher_temperature: float = 0.04
-    centre_momentum: float = 0.9
+    prototypes: Annotated[int, Between(2, 2**20)]
+    teacher_momentum: Share
+    teacher_temperature: Temperature = 0.04
+    centre_momentum: Share = 0.9
     head_norm: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 2, 2**20, "prototypes")
-        within(self, 0, 1, "teacher_momentum", "centre_momentum")
-        within(self, 1e-3, math.inf, "teacher_temperature")
 
 
 class DINO(Projected):

@@ -1,7 +1,7 @@
 """SimSiam: predict the projection of another view, and send no gradient through that target. Nothing else is needed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,34 +12,30 @@ from selftaught.losses.siamese import across_views, negative_cosine, soft_cross_
 from selftaught.losses.vectors import widen
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between
 from selftaught.method.memory import Bank, follow, frozen_copy
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Projected, ProjectedSettings, output_rank
 from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SimSiamSettings(ProjectedSettings):
-    head_layers: int = 3
+    head_layers: Annotated[int, Between(1, 8)] = 3
     stop_gradient: bool = True
     predictor: Literal["constant", "decayed", "frozen", "none"] = "constant"  # the first two are of its rate
-    predictor_rate: float = 1.0  # as a share of lr
+    predictor_rate: Annotated[float, Between(0, 1000)] = 1.0  # as a share of lr
     # Batch norm in the heads: in hidden layers; at the projector's output too; at the predictor's too.
     head_norm: Literal["none", "hidden", "projector", "all"] = "projector"
     similarity: Literal["cosine", "cross-entropy"] = "cosine"
     symmetric: bool = True  # or else each first view of two predicts the second; views=4 samples that twice
-    alternation: int = 1  # steps between refreshes of the network that makes the targets
-    target_momentum: float = 0.0  # of a moving average of each image's targets
+    alternation: Annotated[int, Between(1, 2**31)] = 1  # steps between refreshes of the network that makes the targets
+    target_momentum: Annotated[float, Between(0, 0.999)] = 0.0  # of a moving average of each image's targets
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1, 8, "head_layers")
-        within(self, 1, 2**31, "alternation")
-        within(self, 0, 1000, "predictor_rate")
-        within(self, 0, 0.999, "target_momentum")
         require(self.symmetric or self.all_views % 2 == 0, "symmetric=false pairs the views. Make their number even.")
         averaged = self.target_momentum and self.similarity != "cosine"
         require(not averaged, "target_momentum averages directions, so it needs similarity=cosine.")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -11,29 +12,22 @@ from selftaught.losses.siamese import across_views, sinkhorn, soft_cross_entropy
 from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share, Temperature
 from selftaught.method.memory import Queue, thawed
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
 from selftaught.model import Model
 from selftaught.nets.heads import Layer, predictor
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SwAVSettings(ContrastiveSettings):
-    prototypes: int
-    queue: int  # earlier projections that share the prototypes out with a small batch
-    queue_start: float = 0.075  # share of the run; before it, the projections change too fast
-    epsilon: float = 0.05  # lower gives sharper assignments
+    prototypes: Annotated[int, Between(2, 2**20)]
+    queue: Annotated[int, Between(0, 2**20)]  # earlier projections that share the prototypes out with a small batch
+    queue_start: Share = 0.075  # share of the run; before it, the projections change too fast
+    epsilon: Temperature = 0.05  # lower gives sharper assignments
     predictor: bool = False
     stop_gradient: bool = True  # or else the gradient passes through Sinkhorn too
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 2, 2**20, "prototypes")
-        within(self, 0, 2**20, "queue")
-        within(self, 0, 1, "queue_start")
-        within(self, 1e-3, math.inf, "epsilon")
 
 
 class SwAV(Projected):

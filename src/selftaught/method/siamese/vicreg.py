@@ -1,6 +1,5 @@
 """VICReg: views should agree (invariance), and dimensions should vary (variance) on their own (covariance)."""
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -8,20 +7,16 @@ from torch import Tensor
 from selftaught.losses.siamese import vicreg
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Decorrelated, ProjectedSettings
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class VICRegSettings(ProjectedSettings):
-    invariance: float = 25.0
-    variance: float = 25.0
-    covariance: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "invariance", "variance", "covariance")
+    invariance: NonNegative = 25.0
+    variance: NonNegative = 25.0
+    covariance: NonNegative = 1.0
 
 
 class VICReg(Decorrelated):

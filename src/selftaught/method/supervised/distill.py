@@ -3,7 +3,6 @@
 Both see the same crop. Only the student's is distorted, so it has to see through what the teacher is spared.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,23 +13,21 @@ from selftaught.data.batches import Batch
 from selftaught.errors import require
 from selftaught.losses.supervised import feature_match, soft_labels
 from selftaught.method.base import Job
+from selftaught.method.limits import Share, Temperature
 from selftaught.method.optim import USUAL
 from selftaught.method.supervised.finetune import MILD, Finetune, FinetuneSettings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 from selftaught.views import Dice, resize, unit_range
 
 
 @dataclass(frozen=True)
 class DistillSettings(FinetuneSettings):
-    temperature: float = 1.0
-    label_weight: float = 0.1  # of true labels against the teacher's, where there are any
+    temperature: Temperature = 1.0
+    label_weight: Share = 0.1  # of true labels against the teacher's, where there are any
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1e-3, math.inf, "temperature")
-        within(self, 0, 1, "label_weight")
         require(not self.head_layer, "head_layer is for finetune. A student's classifier reads its backbone.")
 
 

@@ -1,20 +1,19 @@
 """Fine-tuning: cross-entropy on labelled images, with earlier layers moving less than later ones."""
 
 import itertools
-import math
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
 from selftaught.losses.supervised import cross_entropy
 from selftaught.method.base import Job, Method, Settings
+from selftaught.method.limits import Between, Share
 from selftaught.method.optim import USUAL, Optim
 from selftaught.method.trainable import Group
 from selftaught.nets.norms import BatchNorm
-from selftaught.settings import within
 from selftaught.views import Views
 
 MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
@@ -23,15 +22,10 @@ STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.
 
 @dataclass(frozen=True)
 class FinetuneSettings(Settings):
-    head_layer: int = 0  # layers of the projection head to keep under the classifier
-    layer_decay: float = 1.0  # each block's rate, as a share of the next one's
+    head_layer: Annotated[int, Between(0)] = 0  # layers of the projection head to keep under the classifier
+    layer_decay: Share = 1.0  # each block's rate, as a share of the next one's
     freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
-    label_smoothing: float = 0.1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "head_layer")
-        within(self, 0, 1, "layer_decay", "label_smoothing")
+    label_smoothing: Share = 0.1
 
 
 class Finetune(Method):

@@ -1,28 +1,23 @@
 """What methods on text share."""
 
-import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from torch import Tensor
 
 from selftaught.data.sentences import Text
+from selftaught.method.limits import Between, Limited
 from selftaught.method.optim import Optim
 from selftaught.method.trainable import Trainable
 from selftaught.model.text import Pooling, TextModel
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
-class TextSettings:
+class TextSettings(Limited):
     optim: Optim
-    batch_size: int
-    tokens: int  # that a sentence is cut to in training
+    batch_size: Annotated[int, Between(2)]
+    tokens: Annotated[int, Between(3, 512)]  # that a sentence is cut to in training
     pooling: Pooling = "mean"  # of a sentence's tokens, for its vector
-
-    def __post_init__(self) -> None:
-        within(self, 2, math.inf, "batch_size")
-        within(self, 3, 512, "tokens")
 
 
 class TextMethod(Trainable):

@@ -1,7 +1,7 @@
 """BERT's masked tokens: hide 15% of a sentence, and predict what was there."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +11,17 @@ from selftaught.data.batches import Batch
 from selftaught.data.sentences import Text
 from selftaught.errors import require
 from selftaught.losses.vectors import widen
+from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.text.base import TextMethod, TextSettings
 from selftaught.model import TextModel
 from selftaught.nets.transformers import take
-from selftaught.settings import within
 from selftaught.views import Dice
 
 
 @dataclass(frozen=True)
 class MaskedLMSettings(TextSettings):
-    mask_ratio: float = 0.15
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0.01, 0.99, "mask_ratio")
+    mask_ratio: Annotated[float, Between(0.01, 0.99)] = 0.15
 
 
 class MaskedLM(TextMethod):

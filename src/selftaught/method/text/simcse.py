@@ -11,20 +11,16 @@ from selftaught.data.sentences import Text
 from selftaught.errors import require
 from selftaught.losses.dictionary import info_nce
 from selftaught.losses.vectors import unit
+from selftaught.method.limits import Temperature
 from selftaught.method.optim import Optim
 from selftaught.method.text.base import TextMethod, TextSettings
 from selftaught.model import TextModel
-from selftaught.settings import within
 from selftaught.views import Dice
 
 
 @dataclass(frozen=True)
 class SimCSESettings(TextSettings):
-    temperature: float = 0.05
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1e-3, math.inf, "temperature")
+    temperature: Temperature = 0.05
 
 
 class SimCSE(TextMethod):
