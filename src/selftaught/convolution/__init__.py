@@ -17,13 +17,14 @@ AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 class QuickConv2d(NarrowMaps):
-    """A rule of shapes chooses the way, not one of timings, so that runs repeat exactly."""
+    """This convolution picks its algorithm from the shapes, never from timings, so that runs repeat exactly."""
 
     def forward(self, x: Tensor) -> Tensor:
         if (x.device.type, x.ndim) != ("cpu", 4) or torch.compiler.is_compiling():
             return super().forward(x)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-        (count, channels, height, width), stride = x.shape, self.stride[0]
+        count, channels, height, width = x.shape
+        stride = self.stride[0]
         tiles = math.ceil(height / M) * math.ceil(width / M)
         # Transforming the kernels repays only over enough tiles, which are mostly filled. It needs fp32's digits.
         tiled = stride == 1 and height * width > 0.7 * tiles * M * M and count * tiles >= max(32, channels // 8)
@@ -39,7 +40,7 @@ class QuickConv2d(NarrowMaps):
 
 @contextmanager
 def quick_convolutions(net: nn.Module) -> Iterator[None]:
-    """Inside, the network's plain, wide 3x3 convolutions take the quickest way, and all mind narrow maps."""
+    """Inside this context, the network's wide 3x3 convolutions are `QuickConv2d`, and all are `NarrowMaps`."""
     kinds: dict[nn.Conv2d, type] = {
         conv: type(conv) for conv in net.modules() if isinstance(conv, nn.Conv2d) and not isinstance(conv, NarrowMaps)
     }

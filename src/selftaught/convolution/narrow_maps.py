@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 
 class NarrowMaps(nn.Conv2d):
-    """Mixed into any kind of `Conv2d`."""
+    """This mixin makes any kind of `Conv2d` compute narrow maps in fp32."""
 
     def forward(self, input: Tensor, *more: Any, **named: Any) -> Tensor:
         narrow = min(input.shape[-2:]) < max(*self.stride, max(self.kernel_size) // 2)

@@ -5,5 +5,5 @@ from torch import Tensor
 
 
 def products(tall: Tensor, other: Tensor) -> Tensor:
-    """`tall @ other.T`. The rows of `tall` are the pixels of one channels-last image, and are not copied."""
+    """Return `tall @ other.T`. The rows of `tall` are read as one channels-last image's pixels, without a copy."""
     return F.conv2d(tall[None, :, None].permute(0, 3, 1, 2), other[:, :, None, None])[0, :, :, 0].T

@@ -14,7 +14,7 @@ Index = tuple[int, int | slice]
 
 
 def _runs(x: Tensor, stride: int) -> Iterator[tuple[Index, Index, Index]]:
-    """For each output pixel and kernel row: that pixel, the inputs that the row covers, and its taps on them."""
+    """Yield, for each output pixel and kernel row, that pixel, the inputs that the row covers, and its taps."""
     _, height, width, _ = x.shape
     for y, column, tap in product(range(0, height, stride), range(0, width, stride), range(3)):
         if 0 <= y + tap - 1 < height:
@@ -24,11 +24,13 @@ def _runs(x: Tensor, stride: int) -> Iterator[tuple[Index, Index, Index]]:
 
 
 def _at(x: Tensor, index: Index) -> Tensor:
-    """A matrix within (N, H, W, C), without a copy."""
+    """Return a matrix within (N, H, W, C), without a copy."""
     return x[:, index[0], index[1]].view(len(x), -1)
 
 
 class SmallMaps(torch.autograd.Function):
+    """This function computes a 3x3 convolution with padding 1, and its gradients, one output pixel at a time."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
         x, weight = (tensor.permute(0, 2, 3, 1).contiguous() for tensor in (x, weight))
@@ -41,7 +43,8 @@ class SmallMaps(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        (x, weight), gradient = ctx.saved_tensors, gradient.permute(0, 2, 3, 1).contiguous()
+        x, weight = ctx.saved_tensors
+        gradient = gradient.permute(0, 2, 3, 1).contiguous()
         for_x, for_weight = torch.zeros_like(x), torch.zeros_like(weight)
         for pixel, inputs, taps in _runs(x, ctx.stride):
             _at(for_x, inputs).addmm_(_at(gradient, pixel), _at(weight, taps))

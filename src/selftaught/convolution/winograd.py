@@ -33,7 +33,7 @@ def _each(transform: Tensor, tiles: Tensor) -> Tensor:
 
 
 def _tiles(x: Tensor, margin: int, transform: Tensor) -> Tensor:
-    """(N, H, W, C) to (36, tiles, C): each tile, with a margin around it, transformed."""
+    """Cut (N, H, W, C) into tiles with a margin, and transform them to (36, tiles, C)."""
     below, right = -x.shape[1] % M + margin, -x.shape[2] % M + margin
     x = F.pad(x, (0, 0, margin, right, margin, below)) if below or right else x
     side = M + 2 * margin
@@ -43,7 +43,8 @@ def _tiles(x: Tensor, margin: int, transform: Tensor) -> Tensor:
 
 def _convolve(x: Tensor, weights: Tensor, other: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Correlate `x` (N, H, W, C) with `weights` (36, C, K); and, from the same tiles, with `other` (N, H, W, K)."""
-    (count, height, width, _), outputs = x.shape, weights.shape[2]
+    count, height, width, _ = x.shape
+    outputs = weights.shape[2]
     rows, columns = math.ceil(height / M), math.ceil(width / M)
     result = x.new_empty(count, rows, M, columns, M, outputs)
     total = x.new_empty(0 if other is None else weights.shape)
@@ -58,6 +59,8 @@ def _convolve(x: Tensor, weights: Tensor, other: Tensor | None = None) -> tuple[
 
 
 class Winograd(torch.autograd.Function):
+    """This function computes a 3x3 convolution with stride and padding 1, and its gradients, tile by tile."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         kernels = weight.permute(0, 2, 3, 1).flatten(1, 2)  # (K, 9, C), as they lie in memory
@@ -67,7 +70,8 @@ class Winograd(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (x, kernels), mirrored = ctx.saved_tensors, FOR_KERNELS.flip(1)
+        x, kernels = ctx.saved_tensors
+        mirrored = FOR_KERNELS.flip(1)
         weights = _each(mirrored, kernels).transpose(0, 1)
         for_x, total = _convolve(gradient.permute(0, 2, 3, 1), weights, x.permute(0, 2, 3, 1))
         for_kernels = _each(mirrored.T, total.transpose(0, 1)).unflatten(1, (3, 3))

@@ -16,7 +16,7 @@ Rule = Callable[[Tensor, Tensor], Tensor]
 
 
 def contrast(z: Tensor, rule: Rule, similarity: Similarity = "cosine", targets: Tensor | None = None) -> Tensor:
-    """The mean of `rule` over the views in `z`, each compared with all of `targets`, which default to `z`."""
+    """Return the mean of `rule` over the views in `z`, each compared with all of `targets`, which default to `z`."""
     views, batch, _ = z.shape
     scale = unit if similarity == "cosine" else widen
     anchors, others = (scale(x).flatten(0, 1) for x in (z, z if targets is None else targets))
@@ -38,7 +38,7 @@ def nt_xent(positive: Tensor, negative: Tensor, temperature: float) -> Tensor:
 
 
 def nt_logistic(positive: Tensor, negative: Tensor, temperature: float) -> Tensor:
-    """Each pair is judged on its own. The negatives together weigh as much as the positives."""
+    """Each pair is classified on its own. The negatives together weigh as much as the positives."""
     return F.softplus(-positive / temperature).mean(1) + _mean_over(F.softplus(negative / temperature), negative)
 
 
@@ -55,7 +55,7 @@ def invariant_spread(positive: Tensor, negative: Tensor, temperature: float) -> 
 
 
 def semi_hard(positive: Tensor, negative: Tensor) -> Tensor:
-    """(N, 1): the nearest negative that lies beyond the partners; if none does, the furthest."""
+    """Return (N, 1): the nearest negative that lies beyond the partners, or the furthest if none does."""
     beyond = negative.masked_fill(negative >= positive.mean(1, keepdim=True), -torch.inf).amax(1, keepdim=True)
     furthest = negative.masked_fill(negative.isinf(), torch.inf).amin(1, keepdim=True)
     return torch.where(beyond.isinf(), furthest, beyond)

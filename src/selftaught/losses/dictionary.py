@@ -13,7 +13,8 @@ def info_nce(
     queries: Tensor, keys: Tensor, index: Tensor, negatives: Tensor, owners: Tensor, temperature: float
 ) -> Tensor:
     """Each query picks its key over the `negatives`, less those whose owner is its own image, `index`."""
-    queries, keys, negatives = unit(queries) / temperature, unit(keys), unit(negatives)
+    queries = unit(queries) / temperature
+    keys, negatives = unit(keys), unit(negatives)
     positive = (queries * keys).sum(1, keepdim=True)
 
     def losses(rows: slice) -> Tensor:
@@ -27,7 +28,8 @@ def noise_contrastive(
     queries: Tensor, keys: Tensor, noise: Tensor, images: int, log_z: Tensor, temperature: float
 ) -> Tensor:
     """NCE: tell a query's key from `noise`, drawn evenly from the `images`, with P = exp(cosine / T) / Z."""
-    queries, keys, noise = unit(queries) / temperature, unit(keys), unit(noise)
+    queries = unit(queries) / temperature
+    keys, noise = unit(keys), unit(noise)
     offset = log_z + math.log(len(noise) / images)  # so that a score less this is the log odds of data against noise
 
     def losses(rows: slice) -> Tensor:
@@ -39,6 +41,6 @@ def noise_contrastive(
 
 @torch.no_grad()
 def log_partition(queries: Tensor, noise: Tensor, images: int, temperature: float) -> Tensor:
-    """log Z, where Z is the sum of exp(cosine / T) over all the images, estimated from a sample of them."""
+    """Estimate log Z from `noise`, where Z is the sum of exp(cosine / T) over all the images."""
     scores = unit(queries[:256]) @ unit(noise).T / temperature
     return scores.flatten().logsumexp(0) + math.log(images / scores.numel())

@@ -10,22 +10,25 @@ from selftaught.losses.vectors import unit, widen
 
 
 def across_views(loss: Callable[[Tensor, Tensor], Tensor], views: Tensor, targets: Tensor | Sequence[Tensor]) -> Tensor:
-    """The mean of `loss` over each view and each target that came from another view. Targets are the first views."""
+    """Average `loss` over each view and each target from another view. Target i must come from view i."""
     pairs = [loss(view, target) for i, view in enumerate(views) for j, target in enumerate(targets) if i != j]
     return torch.stack(pairs).mean()
 
 
 def negative_cosine(prediction: Tensor, target: Tensor) -> Tensor:
+    """Return minus the mean cosine between matching rows."""
     return -(unit(prediction) * unit(target)).sum(1).mean()
 
 
 def soft_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
+    """Return the mean cross-entropy of logits against target distributions."""
     return F.cross_entropy(widen(logits), widen(probabilities))
 
 
 def sinkhorn(scores: Tensor, epsilon: float, present: Tensor, rounds: int = 3) -> Tensor:
-    """Soft assignments of rows to columns, such that the `present` rows use each column about equally."""
-    codes, absent = widen(scores) / epsilon, torch.where(present, 0, -torch.inf)[:, None]
+    """Assign rows softly to columns, such that the `present` rows use each column about equally."""
+    codes = widen(scores) / epsilon
+    absent = torch.where(present, 0, -torch.inf)[:, None]
     for _ in range(rounds):  # in logarithms, so that nothing overflows
         codes = (codes - (codes + absent).logsumexp(0)).log_softmax(1)
     return codes.exp()
@@ -39,7 +42,7 @@ def barlow_twins(a: Tensor, b: Tensor, redundancy: float) -> Tensor:
 
 
 def vicreg(a: Tensor, b: Tensor, invariance: float, variance: float, covariance: float) -> Tensor:
-    """Equal views; a deviation of at least 1 in each dimension; no covariance between dimensions."""
+    """The views should be equal, with a deviation of at least 1 in each dimension, and no covariance."""
     a, b = widen(a), widen(b)
     loss = invariance * F.mse_loss(a, b)
     for z in (a - a.mean(0), b - b.mean(0)):
@@ -50,7 +53,7 @@ def vicreg(a: Tensor, b: Tensor, invariance: float, variance: float, covariance:
 
 
 def _diagonal_and_rest(a: Tensor, b: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
-    """Of a^T b / divisor: the diagonal, and the sum of the other entries' squares."""
+    """Return the diagonal of a^T b / divisor, and the sum of its other entries' squares."""
     diagonal = (a * b).sum(0) / divisor
     # The same sum of squares comes from the batch's Gram matrices, which are far smaller than a wide head's.
     squares = ((a @ a.T) * (b @ b.T)).sum() if 2 * len(a) < a.shape[1] else (a.T @ b).square().sum()

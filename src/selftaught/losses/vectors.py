@@ -11,16 +11,20 @@ BLOCK = 2**22  # similarities held at once
 
 
 def widen(z: Tensor) -> Tensor:
+    """Convert a tensor to fp32, unless it is already more precise."""
     return z.to(torch.promote_types(z.dtype, torch.float32))
 
 
 def unit(z: Tensor, floor: float = 1e-3) -> Tensor:
-    """Rows scaled to length 1. The floor keeps a zero row's gradient within the range of fp16."""
+    """Scale rows to length 1. The floor keeps a zero row's gradient within the range of fp16."""
     return F.normalize(widen(z), dim=-1, eps=floor)
 
 
 def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The variances (k,) and axes (d, k) of centred rows, largest first. In fp32, LAPACK fails on low-rank input."""
+    """Return the variances (k,) and principal axes (d, k) of centred rows, largest first.
+
+    They are found in fp64, since in fp32 LAPACK fails on input of low rank.
+    """
     if len(x) > x.shape[1]:
         axes, variances, _ = torch.linalg.svd((x.T @ x).cpu().double() / len(x))
         return variances.to(x), axes.to(x)
@@ -29,7 +33,7 @@ def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def mean_by_blocks(losses: Callable[[slice], Tensor], rows: int, columns: int) -> Tensor:
-    """The mean loss of the rows. A large table of similarities is never whole: backward works each block out again."""
+    """Average `losses` over all rows, a block at a time. Backward recomputes each, so no large table is held."""
     size = max(64, BLOCK // columns)
     if rows <= size:
         return losses(slice(0, rows)).mean()

@@ -16,13 +16,13 @@ from selftaught.nets.backbones import is_resnet
 from selftaught.nets.small import SMALL
 from selftaught.views import Dice, Views
 
-# Weights that know nothing; that were trained elsewhere; or that were pretrained here, on the user's images.
+# The starting weights are random, trained elsewhere (such as public ones), or adapted here to the user's images.
 Origin = Literal["random", "trained", "adapted"]
 
 
 @dataclass(frozen=True)
 class Job:
-    """What a method's defaults may depend on."""
+    """A job describes the data, backbone and hardware of a run, from which a method chooses its defaults."""
 
     images: int
     size: int
@@ -37,16 +37,16 @@ class Job:
 
     @property
     def small(self) -> bool:
-        """Whether the images call for a paper's CIFAR recipe, and not its ImageNet one."""
+        """Images are small if they call for a paper's CIFAR recipe, and not its ImageNet one."""
         return self.size <= 64
 
     @property
     def needs_low_lr(self) -> bool:
-        """Muon's full rates are measured only on ResNets and their like. Other trained weights must move gently."""
+        """Trained backbones other than ResNets need a low rate, since Muon's full one is unmeasured on them."""
         return self.start != "random" and not (self.backbone in SMALL or is_resnet(self.backbone))
 
     def batch(self, preferred: int) -> int:
-        """The user's batch size, or else the preferred one as far as it fits; never more than there are images."""
+        """Return the user's batch size, or the preferred one as far as it fits, and at most the number of images."""
         fits = 2 ** max(3, int(math.log2(self.processes * self.pixel_budget / self.size**2)))
         preferred = max(preferred, min(preferred, 16) * self.processes)
         return min(self.images, min(preferred, fits) if self.batch_size is None else self.batch_size)
@@ -54,12 +54,16 @@ class Job:
 
 @dataclass(frozen=True)
 class Settings(Limited):
+    """Every method on images has these settings. `--set` can change each field, and those of its parts."""
+
     augment: Views
     optim: Optim
     batch_size: Annotated[int, Between(2)]
 
 
 class Method(Trainable):
+    """A method trains a `Model` on images. A subclass provides `defaults`, `encode` and `loss`."""
+
     public_start: ClassVar[bool] = False  # start from public weights unless told otherwise
     model: Model
     settings: Settings
@@ -67,17 +71,19 @@ class Method(Trainable):
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__()
-        self.model, self.settings = model, settings
+        self.model = model
+        self.settings = settings
         self.task_net = None
         self.sides = model.side_at(settings.augment.view_scale), model.side_at(settings.augment.local_scale)
 
     @classmethod
     def defaults(cls, job: Job) -> Settings:
+        """Return the settings that suit this job, before the user's changes."""
         raise NotImplementedError
 
     @classmethod
     def default_backbone(cls, side: int) -> str | None:
-        """The default for images of about `side` pixels, if it is not the usual one."""
+        """Name the default backbone for images of about `side` pixels, or return None for the usual one."""
         return None
 
     def source(self, images: Images) -> Images:
@@ -91,5 +97,5 @@ class Method(Trainable):
         """Refuse a sample of the user's images, before training starts, if the method cannot learn from them."""
 
     def needs_calibration(self) -> bool:
-        """Whether batch norm's statistics were gathered on views, and must be measured again on whole images."""
+        """Tell whether batch norm's statistics come from views, and must be measured again on whole images."""
         return True

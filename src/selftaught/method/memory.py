@@ -14,29 +14,31 @@ Net = TypeVar("Net", bound=nn.Module)
 
 
 def frozen_copy(net: Net) -> Net:
+    """Return a copy of the network that takes no gradients."""
     return copy.deepcopy(net).requires_grad_(False)
 
 
 def follow(teacher: nn.Module, student: nn.Module, momentum: float | Tensor) -> None:
     """Move the teacher's weights towards the student's. It keeps its own batch-norm statistics."""
     weights: list[Tensor] = list(teacher.parameters())
+    # torch._foreach_lerp_ rounds differently, which would change the weights of every seeded run.
     gaps = torch._foreach_sub(list(student.parameters()), weights)
     torch._foreach_mul_(gaps, 1 - momentum)
     torch._foreach_add_(weights, gaps)
 
 
 def rising(momentum: float, progress: Tensor) -> Tensor:
-    """From `momentum` to 1, along a cosine."""
+    """Return a momentum that rises from `momentum` to 1 along a cosine, as `progress` goes from 0 to 1."""
     return 1 - (1 - momentum) * (1 + (math.pi * progress).cos()) / 2
 
 
 def thawed(weight: Tensor, progress: Tensor, start: float = 0.01) -> Tensor:
-    """`weight`, which gets no gradient until that share of the run has passed."""
+    """Return `weight`, cut off from its gradient until `progress` reaches `start`."""
     return torch.where(progress >= start, weight, weight.detach())
 
 
 class Queue(nn.Module):
-    """The newest `size` keys, and the image that each came from. It starts as random directions that nobody owns."""
+    """A queue holds the newest `size` keys and their images' indices. It starts with random keys of index -1."""
 
     keys: Tensor
     owners: Tensor
@@ -47,12 +49,13 @@ class Queue(nn.Module):
         self.register_buffer("owners", torch.full((size,), -1))
 
     def push(self, keys: Tensor, owners: Tensor) -> None:
+        """Add `keys` (N, width) of the images `owners` (N,), and drop the N oldest."""
         self.keys.copy_(torch.cat([unit(keys), self.keys])[: len(self.keys)])
         self.owners.copy_(torch.cat([owners, self.owners])[: len(self.owners)])
 
 
 class Bank(nn.Module):
-    """A unit vector for each image: a moving average of its projections. It starts as random directions."""
+    """A memory bank holds a unit vector for each image: a moving average of its projections, at first random."""
 
     rows: Tensor
     seen: Tensor
@@ -63,18 +66,20 @@ class Bank(nn.Module):
         self.register_buffer("seen", torch.zeros(images, dtype=torch.bool))
 
     def blend(self, index: Tensor, z: Tensor, momentum: float) -> Tensor:
-        """What these rows become with `z`. An image's first visit replaces its random start."""
-        return unit(torch.lerp(unit(z), self.rows[index], momentum * self.seen[index, None].float()))
+        """Return the rows at `index` averaged with `z`. An image's first projection replaces its random row."""
+        kept = momentum * self.seen[index, None].float()  # (N, 1)
+        return unit(torch.lerp(unit(z), self.rows[index], kept))
 
     def update(self, index: Tensor, z: Tensor, momentum: float) -> None:
+        """Average the projections `z` into the rows at `index`."""
         self.rows.index_copy_(0, index, self.blend(index, z, momentum))
         self.seen.index_fill_(0, index, True)
 
     def fill(self, z: Tensor) -> None:
-        """With every image's projection. Random rows would teach noise for an epoch, which is much of a short run."""
+        """Set every row to its image's projection. Random rows would teach noise for much of a short run."""
         self.update(torch.arange(len(z), device=z.device), z, momentum=0)
 
     def sample(self, count: int, seeds: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows drawn evenly, and their images. One draw serves the whole batch, which makes it one matrix product."""
+        """Draw rows uniformly, with their indices. The batch shares one draw, so scoring is one matrix product."""
         owners = Dice(seeds[:1]).bits(count)[0] % len(self.rows)
         return self.rows[owners], owners

@@ -9,6 +9,8 @@ from selftaught.settings import within
 
 @dataclass(frozen=True)
 class Optim:
+    """These settings describe an optimiser and the schedule of its learning rate."""
+
     optimizer: Literal["sgd", "adamw", "lars", "muon"]
     lr: float
     weight_decay: float  # of matrices and kernels; biases and norms get none, unless `decay_all`
@@ -26,7 +28,7 @@ class Optim:
         within(self, 0, 0.9999, "momentum", "warmup", "beta2")
 
     def switched_to(self, optimizer: str) -> "Optim":
-        """Rates do not carry over between optimisers, so another one starts from its own usual values."""
+        """Return the usual settings of another optimiser on this schedule, since rates do not carry over."""
         if optimizer == self.optimizer or optimizer not in USUAL:
             return self
         usual = USUAL[optimizer]
@@ -34,7 +36,7 @@ class Optim:
         return replace(usual, backbone_rate=self.backbone_rate, warmup=warmup, schedule=self.schedule)
 
     def rate(self, step: int, steps: int) -> float:
-        """The share of the full rate at `step`, counted from zero. No step is wasted on a rate of zero."""
+        """Return the share of the full rate at `step`, counted from zero. No step is wasted on a rate of zero."""
         warm = math.ceil(self.warmup * steps)
         if step < warm:
             return (step + 1) / warm

@@ -19,6 +19,8 @@ from selftaught.nets.heads import Head, Layer
 
 @dataclass(frozen=True)
 class ProjectedSettings(Settings):
+    """These settings add the widths of a projection head."""
+
     hidden_width: Annotated[int | None, Between(1, 65536)]  # of the head; None takes the backbone's width
     output_width: Width
 
@@ -28,19 +30,25 @@ class ProjectedSettings(Settings):
         require(self.all_views >= least, f"This method compares views. Use --set views={least}, or more.")
 
     def fewest_views(self) -> int:
+        """Return the number of views of each image that the method needs."""
         return 2
 
     @property
     def all_views(self) -> int:
+        """Count the main and the local views of each image."""
         return self.augment.views + self.augment.local_views
 
 
 @dataclass(frozen=True)
 class ContrastiveSettings(ProjectedSettings):
+    """These settings add the temperature that divides similarities before a softmax."""
+
     temperature: Temperature
 
 
 class Projected(Method):
+    """A projected method puts a head on the backbone, and takes its loss on the head's outputs."""
+
     settings: ProjectedSettings
 
     def __init__(self, model: Model, settings: ProjectedSettings) -> None:
@@ -49,28 +57,28 @@ class Projected(Method):
         model.head = Head(model.width, self.layers())
 
     def layers(self) -> list[Layer]:
-        """Of the projection head."""
+        """Describe the layers of the projection head."""
         raise NotImplementedError
 
     def encode(self, views: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
         return self.together(self.model, views)
 
     def together(self, net: Model, views: list[Tensor]) -> Tensor:
-        """(views, batch, width). Views of one size pass together, so batch norm cannot tell them apart."""
+        """Project views to (views, batch, width). Those of one size share a pass, and so batch norm's statistics."""
         z = net.head(torch.cat([net(x) for x in views]))
         return z.unflatten(0, (-1, len(views[0]) // self.settings.augment.views))
 
     def apart(self, net: Model, views: list[Tensor]) -> Tensor:
-        """(views, batch, width), with a pass for each view."""
+        """Project views to (views, batch, width), with a pass for each view."""
         return torch.stack([net.logits(x) for x in self.each(views)])
 
     def each(self, views: list[Tensor]) -> list[Tensor]:
-        """One (batch, channels, side, side) tensor for each view, the main ones first."""
+        """Split views into one (batch, channels, side, side) tensor each, the main ones first."""
         return [view for x in views for view in x.split(len(views[0]) // self.settings.augment.views)]
 
 
 class Decorrelated(Projected):
-    """A wide head whose dimensions must each say something of their own. No view is a target, so pairs count once."""
+    """Such a method decorrelates a wide head's dimensions. Its loss is symmetric, so each pair counts once."""
 
     def layers(self) -> list[Layer]:
         return [Layer(self.hidden_width)] * 2 + [Layer(self.settings.output_width, norm="none", relu=False)]
@@ -82,17 +90,19 @@ class Decorrelated(Projected):
         return torch.stack([self.pair_loss(a, b) for a, b in combinations(z, 2)]).mean()
 
     def pair_loss(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return the loss between two views' projections, each (batch, width)."""
         raise NotImplementedError
 
 
 def output_rank(z: Tensor) -> dict[str, Tensor]:
-    """About how many directions a batch's projections use: 1 over the mean square of their cosines."""
+    """Estimate how many directions a batch's projections use, as 1 over the mean square of their cosines."""
     z = unit(z[:256])
     return {"output_rank": len(z) ** 2 / (z @ z.T).square().sum().clamp(min=len(z))}
 
 
 def partner_accuracy(z: Tensor, similarity: Similarity = "cosine") -> dict[str, Tensor]:
-    """How often the first view's nearest second view, among up to 256, is of its own image."""
-    first, second = (unit if similarity == "cosine" else widen)(z[:2, :256])
-    scores = first @ second.T - (similarity == "euclidean") * second.square().sum(1) / 2
+    """Measure how often a first view's nearest second view, among up to 256, is of its own image."""
+    scale = unit if similarity == "cosine" else widen
+    first, second = scale(z[:2, :256])  # each (N, width)
+    scores = first @ second.T - (similarity == "euclidean") * second.square().sum(1) / 2  # (N, N)
     return {"accuracy": (scores.argmax(1) == torch.arange(len(first), device=z.device)).float().mean()}

@@ -11,10 +11,12 @@ INSTDISC_VIEWS = Views(area=(0.2, 1.0), jitter=1.0, brightness=0.4, contrast=0.4
 
 
 def moco_views(job: Job) -> Views:
+    """Return MoCo v2's augmentations. Small images are not blurred."""
     return replace(INSTDISC_VIEWS, jitter=0.8, hue=0.1, blur=0.0 if job.small else 0.5)
 
 
 def simclr_views(job: Job) -> Views:
+    """Return SimCLR's augmentations. Small images get half the colour distortion, and no blur."""
     s = 0.5 if job.small else 1.0  # colour strength
     return replace(
         moco_views(job), area=(0.08, 1.0), brightness=0.8 * s, contrast=0.8 * s, saturation=0.8 * s, hue=0.2 * s
@@ -22,7 +24,7 @@ def simclr_views(job: Job) -> Views:
 
 
 def byol_views(job: Job) -> Views:
-    """The first view is always blurred, and the second one time in ten. Only the second is solarised."""
+    """Return BYOL's augmentations, which mostly blur the first view, and solarise only the second."""
     area = (0.2 if job.small else 0.08, 1.0)
     return replace(
         moco_views(job), area=area, saturation=0.2, blur=0.0 if job.small else 0.55, solarise=0.1, lopsided=True
@@ -30,38 +32,40 @@ def byol_views(job: Job) -> Views:
 
 
 def muon(job: Job) -> Optim:
+    """Return Muon's usual settings, with a slow backbone if its trained weights need that."""
     return replace(USUAL["muon"], backbone_rate=0.02 if job.needs_low_lr else 1.0)
 
 
 def stepped_sgd(lr: float, weight_decay: float) -> Optim:
-    """Of the early contrastive papers."""
+    """Return the early contrastive papers' optimiser: SGD whose rate twice drops tenfold."""
     return Optim("sgd", lr, weight_decay, warmup=0.0, schedule="step", decay_all=True)
 
 
 def power_of_two(about: float, least: int, most: int) -> int:
+    """Return the power of two nearest to `about`, kept from `least` to `most`."""
     return max(least, min(most, 2 ** round(math.log2(max(about, 1)))))
 
 
 def batch_for(job: Job, paper: int) -> int:
-    """About 300 steps an epoch, as ImageNet has at a batch of 4,096."""
+    """Return a batch size that gives about 300 steps an epoch, as 4,096 does on ImageNet."""
     return job.batch(power_of_two(job.images / 300, 32, paper))
 
 
 def rate_for(batch: int, paper_lr: float, paper_batch: int) -> float:
-    """LARS and AdamW set a step's length whatever the gradient's, so their rates follow the root of the batch."""
+    """Scale a paper's rate by the root of the batch size, as suits optimisers that normalise their steps."""
     return paper_lr * math.sqrt(batch / paper_batch)
 
 
 def teacher_momentum(job: Job, batch: int, paper: float) -> float:
-    """A teacher that remembers a fifth of an epoch, as MoCo's does, and never more than the paper's."""
+    """Return a momentum that averages over a fifth of an epoch, as MoCo's does, and is at most the paper's."""
     return min(paper, round(1 - 1 / max(20, job.images / batch / 5), 4))
 
 
 def head_width(job: Job, paper: int) -> int:
-    """At most four times the backbone's width, so that the head stays the lesser cost."""
+    """Return the paper's head width, or four times the backbone's if that is less, to keep the head cheap."""
     return min(paper, 4 * job.width)
 
 
 def queue_size(job: Job, paper: int) -> int:
-    """About a sixteenth of the images. MoCo has a twentieth on ImageNet, and a twelfth on CIFAR-10."""
+    """Size a queue to about a sixteenth of the images. MoCo has a twentieth on ImageNet, a twelfth on CIFAR-10."""
     return min(job.images, power_of_two(job.images / 16, 128, paper))

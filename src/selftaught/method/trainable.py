@@ -13,13 +13,15 @@ from selftaught.views import Dice
 
 
 class Group(NamedTuple):
+    """A group holds parameters that share a learning rate."""
+
     parameters: list[nn.Parameter]
     rate: float = 1.0  # share of the optimiser's rate
     scheduled: bool = True  # or else that rate stays constant
 
 
 class Phase(NamedTuple):
-    """One update within a step. An adversarial method has two, each with its own parameters and optimiser."""
+    """A phase is one update within a step. An adversarial method has two, with separate weights and optimisers."""
 
     name: str  # of its loss in the metrics
     groups: list[Group]
@@ -29,7 +31,10 @@ class Phase(NamedTuple):
 
 
 class Trainable(nn.Module):
-    """Keep all state in parameters and buffers, and make schedules functions of `progress`; resuming is then exact."""
+    """The training loop calls `views`, `encode`, `loss` and `commit` on a trainable, in that order, each step.
+
+    Keep all state in parameters and buffers, and make schedules functions of `progress`; resuming is then exact.
+    """
 
     name: ClassVar[str]
     summary: ClassVar[str]
@@ -43,71 +48,71 @@ class Trainable(nn.Module):
     settings: Any  # with an `optim` and a `batch_size`
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """All that `encode` needs. Whatever is random comes from the `dice`."""
+        """Make all that `encode` needs from a batch. Draw every random number from `dice`."""
         raise NotImplementedError
 
     def encode(self, views: list[Tensor]) -> Any:
-        """Views to outputs, in mixed precision and without side effects: a tensor (views, batch, ...), or a tuple.
+        """Map views to one or more tensors (views, batch, ...), in mixed precision and without side effects.
 
         It may be given a part of the batch. The engine joins the parts, from all processes, along the second axis.
         """
         raise NotImplementedError
 
     def loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
-        """A pure function of the whole batch, in fp32. `progress` runs from 0 to 1."""
+        """Return the whole batch's loss, in fp32 and without side effects. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
     def commit(self, outputs: Any, batch: Batch, progress: Tensor) -> None:
         """Update queues, banks and teachers in place, once a step, from the first phase's outputs."""
 
     def measures(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """Figures to log beside the loss."""
+        """Return figures to log beside the loss."""
         return {}
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        """How well the `task` is solved on these views, and how well by the trivial answer."""
+        """Score the method's own `task` on these views, and score its trivial answer too."""
         return {}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        """Named images (batch, channels, side, side) that show the task and the network's answer, for the report."""
+        """Return named images (batch, channels, side, side) of the task and its solution, for the report."""
         return {}
 
     def allocate(self, images: int) -> None:
         """Make the buffers that have a row for each image."""
 
     def needs_refresh(self, epoch: int) -> bool:
-        """Whether `refresh` is called before this epoch."""
+        """Tell whether `refresh` must be called before this epoch."""
         return False
 
     def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
-        """Update buffers from the features of every image, whole."""
+        """Update buffers from the features (images, width) of all the images, uncropped."""
 
     def order(self, rng: np.random.Generator) -> np.ndarray | None:
-        """The items of an epoch, if they are not the source's own."""
+        """Return the items of an epoch in order, or None to leave that to the data source."""
         return None
 
     def watched(self) -> list[nn.Parameter]:
-        """Weights whose gradients are monitored for spikes."""
+        """Return the weights whose gradients are monitored for spikes."""
         return []
 
     def chance(self) -> float | None:
-        """The loss of an encoder that tells nothing apart, if there is such a level."""
+        """Return the loss of an encoder that tells no images apart, if there is such a level."""
         return None
 
     def phases(self) -> list[Phase]:
+        """Return the updates that make up one step."""
         return [Phase("loss", self.groups(), self.settings.optim, self.encode, self.loss)]
 
     def groups(self) -> list[Group]:
+        """Return the parameters to train, grouped by learning rate."""
         return self.all_but()
 
     def all_but(self, *others: nn.Module | nn.Parameter) -> list[Group]:
-        """The trainable weights outside `others`: those of backbones, then the rest."""
+        """Return the trainable weights outside `others` in two groups: those of backbones, then the rest."""
         left_out = {p for other in others for p in (other.parameters() if isinstance(other, nn.Module) else [other])}
         backbone = {p for module in self.modules() if isinstance(module, Model) for p in module.backbone.parameters()}
-        trained = [
-            parameter for parameter in self.parameters() if parameter.requires_grad and parameter not in left_out
-        ]
+        trained = [weight for weight in self.parameters() if weight.requires_grad and weight not in left_out]
         return [
-            Group([parameter for parameter in trained if parameter in backbone], self.settings.optim.backbone_rate),
-            Group([parameter for parameter in trained if parameter not in backbone]),
+            Group([weight for weight in trained if weight in backbone], self.settings.optim.backbone_rate),
+            Group([weight for weight in trained if weight not in backbone]),
         ]

@@ -25,7 +25,7 @@ MINI_VIT_SHAPE = {"patch_size": 4, "embed_dim": 128, "depth": 4, "num_heads": 4,
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that it takes to build a backbone again. It comes from files, so it never names code or a path."""
+    """An architecture is all that rebuilds a backbone. It is read from files, so it never names code or a path."""
 
     name: str
     channels: int
@@ -35,7 +35,7 @@ class Architecture:
 
 
 def public_config(name: str) -> dict[str, Any]:
-    """timm's record of a backbone's public weights; empty if it has none."""
+    """Return timm's record of a backbone's public weights, which is empty if it has none."""
     if not in_timm(name) or name == MINI_VIT:
         return {}
     import timm
@@ -49,38 +49,46 @@ def public_config(name: str) -> dict[str, Any]:
 
 
 def in_timm(name: str) -> bool:
+    """Tell whether timm builds this backbone, without importing timm."""
     return not (name in SMALL or name == OWN or selective.NAME.fullmatch(name))
 
 
 def timm_name(name: str) -> str:
+    """Return the name of the timm model that this backbone is built from."""
     return MINI_VIT_BASE if name == MINI_VIT else name
 
 
 def is_resnet(name: str) -> bool:
+    """Tell whether this is a ResNet, of timm's or of SimCLR v2's."""
     return bool(selective.NAME.fullmatch(name)) or _in_family(name, "resnet")
 
 
 def is_plain_vit(name: str) -> bool:
+    """Tell whether this backbone comes from timm's `vision_transformer` module."""
     return _in_family(name, "vision_transformer")
 
 
 def reads_any_size(name: str) -> bool:
-    """Whether a transformer can resample its position embeddings as it runs."""
+    """Tell whether this is a transformer that can resample its position embeddings as it runs."""
     return _in_family(name, "vision_transformer", "deit", "eva")
 
 
 def patch_size(name: str) -> int:
-    """What the side of a transformer's input must be a multiple of."""
+    """Return what the side of this backbone's input must be a multiple of.
+
+    It is read from the name, not from `patch_embed`, since the working size is chosen before the network is built.
+    """
     return int(match[1]) if (match := re.search(r"_patch(\d+)", name)) else 1
 
 
 def build_backbone(architecture: Architecture, public: bool = False) -> nn.Module:
+    """Build a backbone without a classifier, with public weights or random ones."""
     net = _as_named(architecture, public)
     return with_layer_norm(net) if architecture.layer_norm else net
 
 
 def with_layer_norm(net: nn.Module) -> nn.Module:
-    """Changes `net`, so that each image is normalised on its own."""
+    """Replace the network's batch norms in place, so that each image is normalised on its own."""
     for module in list(net.modules()):
         for name, child in module.named_children():
             if type(child) in (nn.BatchNorm1d, nn.BatchNorm2d):
@@ -130,14 +138,14 @@ def timm_arguments(architecture: Architecture) -> dict[str, Any]:
 
 
 def output_width(net: nn.Module, channels: int, side: int) -> int:
-    """Found by running the network, which raises if it cannot read such images."""
+    """Return the width of the network's features by running it, which raises if it cannot read such images."""
     with undisturbed(net):
         return net(torch.zeros(1, channels, side, side, device=next(net.parameters()).device)).shape[1]
 
 
 @contextmanager
 def undisturbed(net: nn.Module) -> Iterator[None]:
-    """Running the network inside changes nothing in it."""
+    """Inside this context, running the network changes nothing in it."""
     modes = {module: module.training for module in net.modules()}
     try:
         with torch.no_grad():

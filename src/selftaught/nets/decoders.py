@@ -10,14 +10,15 @@ from selftaught.nets.blocks import conv
 
 
 class Decoder(nn.Module):
-    """Doubles a map until it has half of `side`, narrowing as it goes; a pixel shuffle makes the last doubling.
+    """A decoder doubles and narrows a map up to half of `side`; a pixel shuffle makes the last doubling.
 
     `shapes` are the (channels, side) of the maps that it reads. It starts from the last, and adds the others in.
     """
 
     def __init__(self, shapes: Sequence[Sequence[int]], outputs: int, side: int, shuffle: int = 2) -> None:
         super().__init__()
-        self.side, (channels, start) = side, shapes[-1]
+        self.side = side
+        channels, start = shapes[-1]
         target = math.ceil(side / shuffle)
         levels = 1 + max(0, math.ceil(math.log2(target / start)))
         self.sides = [min(target, start * 2**level) for level in range(levels)]
@@ -35,17 +36,20 @@ class Decoder(nn.Module):
         for level, (side, block) in enumerate(zip(self.sides, self.blocks, strict=True)):
             x = F.interpolate(x, side)
             for features, skip, at in zip(maps, self.skips, self.levels, strict=False):
-                x = x + F.interpolate(skip(features), side) if at == level else x
+                if at == level:
+                    x = x + F.interpolate(skip(features), side)
             x = block(x)
         return self.shuffle(self.last(x))[:, :, : self.side, : self.side]
 
 
 class Generator(nn.Module):
-    """From a vector to a picture."""
+    """A generator turns vectors into pictures with values from 0 to 1."""
 
     def __init__(self, inputs: int, channels: int, side: int, width: int) -> None:
         super().__init__()
-        self.spread, self.decoder = nn.Linear(inputs, 16 * width), Decoder([(width, 4)], channels, side)
+        self.spread = nn.Linear(inputs, 16 * width)
+        self.decoder = Decoder([(width, 4)], channels, side)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.decoder([self.spread(z).relu().unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)]).sigmoid()
+        grid = self.spread(z).relu().unflatten(1, (4, 4, -1))  # (N, 4, 4, width)
+        return self.decoder([grid.permute(0, 3, 1, 2)]).sigmoid()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Layer:
-    """A linear map, then batch norm (`plain` learns no scale or shift; `none` has a bias instead), then ReLU."""
+    """A layer is a linear map, batch norm and ReLU. A `plain` norm learns no scale or shift; `none` has a bias."""
 
     width: int
     norm: Literal["learned", "plain", "none"] = "learned"
@@ -19,9 +19,12 @@ class Layer:
 
 
 class Head(nn.ModuleList):
+    """A head is a stack of `Layer`s, whose output has `width` values. Without layers it is the identity."""
+
     def __init__(self, inputs: int, layers: Sequence[Layer] = ()) -> None:
         super().__init__()
-        self.layers, self.width = tuple(layers), inputs
+        self.layers = tuple(layers)
+        self.width = inputs
         for layer in layers:
             block = nn.Sequential(nn.Linear(self.width, layer.width, bias=layer.norm == "none"))
             if layer.norm != "none":
@@ -32,7 +35,7 @@ class Head(nn.ModuleList):
             self.width = layer.width
 
     def forward(self, x: Tensor) -> Tensor:
-        """From (batch, inputs), or from (views, batch, inputs) with batch norm seeing each view on its own."""
+        """The input is (batch, inputs), or (views, batch, inputs), in which batch norm sees each view alone."""
         if x.ndim == 3:
             return torch.stack([self(view) for view in x])
         for block in self:
@@ -41,5 +44,5 @@ class Head(nn.ModuleList):
 
 
 def predictor(width: int, hidden: int) -> Head:
-    """From one view's projection to another's."""
+    """Return a two-layer head that predicts one view's projection from another's."""
     return Head(width, [Layer(hidden), Layer(width, norm="none", relu=False)])

@@ -11,7 +11,7 @@ from selftaught.errors import UserError, require
 
 
 class Pooled(nn.Module):
-    """One vector an image, from a module that returns vectors, tokens (B, T, D) or a map (B, D, H, W)."""
+    """This wrapper gives one vector an image, from a module of vectors, tokens (B, T, D) or maps (B, D, H, W)."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -21,15 +21,17 @@ class Pooled(nn.Module):
         return self.pool(self.module(x))
 
     def pool(self, x: Tensor) -> Tensor:
+        """Average the module's output over its tokens or pixels, if it has any."""
         return x if x.ndim == 2 else x.mean(1 if x.ndim == 3 else (2, 3))
 
 
 def is_own(backbone: str | nn.Module | None) -> bool:
+    """Tell whether the backbone is the user's own: a module, or `FILE.py:FUNCTION`."""
     return isinstance(backbone, nn.Module) or ".py:" in (backbone or "")
 
 
 def own_backbone(backbone: str | nn.Module) -> Pooled:
-    """From a module, which is copied, or from `FILE.py:FUNCTION`, a function without arguments that returns one."""
+    """Wrap a copy of a module, or the module that `FILE.py:FUNCTION` returns when called without arguments."""
     if isinstance(backbone, nn.Module):
         return Pooled(copy.deepcopy(backbone))
     make = from_file(backbone)
@@ -42,7 +44,7 @@ def own_backbone(backbone: str | nn.Module) -> Pooled:
 
 
 def from_file(address: str) -> Any:
-    """What `FILE.py:NAME` names."""
+    """Run the file of `FILE.py:NAME`, and return the object of that name."""
     file, _, name = address.rpartition(":")
     require(Path(file).is_file(), f"The file {file} does not exist.")
     try:

@@ -15,7 +15,7 @@ BOTTLENECK = {14: (1, 1, 1, 1), 26: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 
 
 
 class SelectiveKernel(nn.Module):
-    """Two 3x3 branches, mixed channel by channel with weights that depend on the image."""
+    """This layer mixes two 3x3 branches, channel by channel, with weights that depend on the image."""
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
@@ -30,6 +30,8 @@ class SelectiveKernel(nn.Module):
 
 
 class Block(nn.Module):
+    """A residual block has two convolutions, or three as a bottleneck. Its first 3x3 one may be selective."""
+
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, selective: bool) -> None:
         super().__init__()
         self.outputs = 4 * width if bottleneck else width
@@ -49,10 +51,13 @@ class Block(nn.Module):
 
 
 def resnet(name: str, channels: int, small_stem: bool) -> nn.Module:
-    """From a name such as `resnet152_3x_sk`. Selective kernels come with ResNet-D's stem and shortcuts."""
+    """Build the ResNet of a name such as `resnet152_3x_sk`. Selective kernels bring ResNet-D's stem and shortcuts."""
     match = NAME.fullmatch(name)
     assert match
-    depth, base, selective, depths = int(match[1]), round(64 * float(match[2])), bool(match[3]), BASIC | BOTTLENECK
+    depth = int(match[1])
+    base = round(64 * float(match[2]))
+    selective = bool(match[3])
+    depths = BASIC | BOTTLENECK
     require(depth in depths, f"{name}: the depth must be one of {', '.join(map(str, sorted(depths)))}.")
     require(8 <= base <= 256, f"{name}: the width must be from 0.125x to 4x.")
     if small_stem:
@@ -61,7 +66,8 @@ def resnet(name: str, channels: int, small_stem: bool) -> nn.Module:
         stem = nn.Sequential(conv(channels, base // 2, 3, 2), conv(base // 2, base // 2, 3), conv(base // 2, base, 3))
     else:
         stem = conv(channels, base, 7, 2)
-    net, inputs = nn.Sequential(stem if small_stem else stem.append(nn.MaxPool2d(3, 2, 1))), base
+    net = nn.Sequential(stem if small_stem else stem.append(nn.MaxPool2d(3, 2, 1)))
+    inputs = base
     for number, blocks in enumerate(depths[depth]):
         net.append(stage := nn.Sequential())
         for place in range(blocks):

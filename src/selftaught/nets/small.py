@@ -9,11 +9,14 @@ from selftaught.nets.blocks import MeanPool, conv
 
 
 class Residual(nn.Sequential):
+    """This block adds its input to the output of its layers."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
 
 def tiny(channels: int, first: int = 32) -> nn.Module:
+    """Build four convolutions, whose width starts at `first` and doubles each time."""
     a, b, c, d = (first * 2**stage for stage in range(4))
     return nn.Sequential(
         conv(channels, a, stride=2), conv(a, b, stride=2), conv(b, c), conv(c, d, stride=2), MeanPool()
@@ -21,6 +24,7 @@ def tiny(channels: int, first: int = 32) -> nn.Module:
 
 
 def resnet9(channels: int) -> nn.Module:
+    """Build a ResNet of eight convolutions, with 512 features."""
     return nn.Sequential(
         conv(channels, 64),
         conv(64, 128, pool=True),

@@ -12,7 +12,7 @@ MOST_VALUES = 1024  # that a stage's map is pooled to, unless it has more channe
 
 
 def feature_maps(backbone: Any, x: Tensor, up_to: int | None = None) -> list[Tensor]:
-    """(batch, channels, height, width) after each stage, or after the first `up_to`. A transformer's are its blocks."""
+    """Return the map (N, C, H, W) after each stage, or the first `up_to`. A transformer's stages are its blocks."""
     if isinstance(backbone, Pooled):  # of a user's module, only the output is known
         output = backbone.module(x)
         return [output if output.ndim == 4 else backbone.pool(output)[:, :, None, None]]
@@ -24,7 +24,7 @@ def feature_maps(backbone: Any, x: Tensor, up_to: int | None = None) -> list[Ten
 
 
 def output_and_stages(backbone: Any, x: Tensor) -> list[Tensor]:
-    """The backbone's vectors, and then each stage's, from one pass."""
+    """Return the backbone's vectors, and then each stage's, from one pass."""
     if isinstance(backbone, Pooled | nn.Sequential) or not hasattr(backbone, "forward_intermediates"):
         maps = feature_maps(backbone, x)
         return [maps[-1].mean((2, 3)), *map(pooled, maps)]
@@ -34,9 +34,10 @@ def output_and_stages(backbone: Any, x: Tensor) -> list[Tensor]:
 
 
 def grid_for(channels: int, side: int) -> int:
+    """Return the side, 4, 2 or 1, of the finest grid that pools such a map to few enough values."""
     return next(grid for grid in (4, 2, 1) if grid == 1 or (channels * grid**2 <= MOST_VALUES and grid <= side))
 
 
 def pooled(features: Tensor) -> Tensor:
-    """A map as a vector. An early one keeps a coarse grid, since its units see too little to be averaged over all."""
+    """Pool a map to a vector. An early one keeps a coarse grid, since its units see too little to be averaged."""
     return F.adaptive_avg_pool2d(features, grid_for(*features.shape[1:3])).flatten(1)

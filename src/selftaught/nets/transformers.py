@@ -7,24 +7,27 @@ from torch import Tensor, nn
 
 
 def to_patches(x: Tensor, patch: int) -> Tensor:
-    """(B, C, H, W) to (B, patches, C * patch^2), row by row."""
+    """Cut images (B, C, H, W) into (B, patches, C * patch^2), row by row."""
     return x.unflatten(3, (-1, patch)).unflatten(2, (-1, patch)).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
 
 def from_patches(patches: Tensor, patch: int) -> Tensor:
-    """The inverse, for square images."""
+    """Join patches (B, patches, C * patch^2) into square images, as the inverse of `to_patches`."""
     count, grid = len(patches), round(patches.shape[1] ** 0.5)
     x = patches.reshape(count, grid, grid, -1, patch, patch).permute(0, 3, 1, 4, 2, 5)
     return x.reshape(count, -1, grid * patch, grid * patch)
 
 
 def take(tokens: Tensor, places: Tensor) -> Tensor:
-    """(B, n, D): each image's tokens at its `places` (B, n)."""
+    """Return (B, n, D): each image's tokens at its `places` (B, n)."""
     return tokens.gather(1, places[:, :, None].expand(-1, -1, tokens.shape[2]))
 
 
 def sincos(grid: int, width: int) -> Tensor:
-    """(grid^2, width): sines and cosines of each patch's column, then of its row."""
+    """Return position embeddings (grid^2, width): sines and cosines of each patch's column, then of its row.
+
+    timm's `build_sincos2d_pos_embed` rounds differently, which would change the weights of seeded runs.
+    """
     angles = torch.arange(grid)[:, None] * 10_000 ** -(torch.arange(width // 4) / (width // 4))
     waves = torch.cat([angles.sin(), angles.cos()], dim=1)
     return torch.cat([waves.repeat(grid, 1), waves.repeat_interleave(grid, 0)], dim=1)
@@ -33,7 +36,8 @@ def sincos(grid: int, width: int) -> Tensor:
 @torch.no_grad()
 def fix_positions(vit: Any) -> nn.Parameter:
     """Make the position embeddings sines and cosines, and return them. The patch projection is scaled to match."""
-    grid, positions = vit.patch_embed.grid_size[0], vit.pos_embed
+    grid = vit.patch_embed.grid_size[0]
+    positions = vit.pos_embed
     positions.zero_()[0, -(grid**2) :] = sincos(grid, positions.shape[2])
     projection = vit.patch_embed.proj.weight
     projection.copy_(nn.init.xavier_uniform_(torch.empty(projection.flatten(1).shape)).view(projection.shape))
@@ -41,25 +45,32 @@ def fix_positions(vit: Any) -> nn.Parameter:
 
 
 def encode_visible(vit: Any, x: Tensor, visible: Tensor) -> Tensor:
-    """The class tokens and the patches at `visible` (B, n), encoded without the rest."""
-    tokens, prefix = vit._pos_embed(vit.patch_embed(x)), vit.num_prefix_tokens
-    return vit.norm(vit.blocks(vit.norm_pre(torch.cat([tokens[:, :prefix], take(tokens[:, prefix:], visible)], dim=1))))
+    """Encode the class tokens and the patches at `visible` (B, n), without the other patches."""
+    prefix = vit.num_prefix_tokens
+    tokens = vit._pos_embed(vit.patch_embed(x))  # (B, prefix + patches, D)
+    tokens = torch.cat([tokens[:, :prefix], take(tokens[:, prefix:], visible)], dim=1)  # (B, prefix + n, D)
+    return vit.norm(vit.blocks(vit.norm_pre(tokens)))
 
 
 class PatchDecoder(nn.Module):
+    """MAE's decoder is a light transformer that predicts hidden patches from the encoded visible ones."""
+
     positions: Tensor
 
     def __init__(self, inputs: int, width: int, depth: int, grid: int, outputs: int) -> None:
         from timm.models.vision_transformer import Block
 
         super().__init__()
-        self.embed, self.mask_token = nn.Linear(inputs, width), nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.embed = nn.Linear(inputs, width)
+        self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.blocks = nn.Sequential(*(Block(width, width // 32, qkv_bias=True) for _ in range(depth)))
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
         self.register_buffer("positions", sincos(grid, width), persistent=False)
 
     def forward(self, encoded: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
-        """The `hidden` patches' values. Attention ignores order, so no token needs to be put back in its place."""
-        known, shown = self.embed(encoded), visible.shape[1]
-        parts = known[:, :-shown], known[:, -shown:] + self.positions[visible], self.mask_token + self.positions[hidden]
-        return self.last(self.blocks(torch.cat(parts, dim=1))[:, -hidden.shape[1] :])
+        """Predict the `hidden` patches. Attention ignores order, so no token needs to be put back in its place."""
+        shown = visible.shape[1]
+        tokens = self.embed(encoded)  # (B, prefix + shown, width)
+        prefix, patches = tokens[:, :-shown], tokens[:, -shown:]
+        tokens = torch.cat([prefix, patches + self.positions[visible], self.mask_token + self.positions[hidden]], dim=1)
+        return self.last(self.blocks(tokens)[:, -hidden.shape[1] :])

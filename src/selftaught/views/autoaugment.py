@@ -17,7 +17,7 @@ OPERATIONS = (
 
 @cache
 def _policy(small: bool, device: torch.device) -> Tensor:
-    """(25, 2, 3): each sub-policy's two steps, as operation, probability and strength from 0 to 1."""
+    """Return (25, 2, 3): each sub-policy's two steps, as operation, probability and strength from 0 to 1."""
     from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 
     policies = AutoAugment(AutoAugmentPolicy.CIFAR10 if small else AutoAugmentPolicy.IMAGENET).policies
@@ -26,6 +26,7 @@ def _policy(small: bool, device: torch.device) -> Tensor:
 
 
 def autoaugment(x: Tensor, dice: Dice) -> Tensor:
+    """Apply a random sub-policy to each image: CIFAR-10's up to 64 pixels, and ImageNet's above."""
     policy = _policy(x.shape[-1] <= 64, x.device)
     for step in policy[dice.bits() % len(policy)].unbind(1):
         operation, probability, strength = step.unbind(1)
@@ -37,7 +38,7 @@ def operate(x: Tensor, operation: Tensor, strength: Tensor, sign: Tensor) -> Ten
     """Every image passes through every operation, each of which leaves it alone unless it is the image's own."""
     on = {name: operation == number for number, name in enumerate(OPERATIONS)}
     amount = {name: sign * strength * chosen for name, chosen in on.items()}
-    angle, level = (30 * amount["Rotate"]).deg2rad(), strength[:, None, None, None]
+    angle = (30 * amount["Rotate"]).deg2rad()
     cos, sin = angle.cos(), angle.sin()
     across = cos, 0.3 * amount["ShearX"] - sin, -2 * 150 / 331 * amount["TranslateX"]
     down = sin + 0.3 * amount["ShearY"], cos, -2 * 150 / 331 * amount["TranslateY"]
@@ -45,11 +46,12 @@ def operate(x: Tensor, operation: Tensor, strength: Tensor, sign: Tensor) -> Ten
     x = F.grid_sample(x, grid, mode="nearest", align_corners=False)
     x = colour.blend(x, *(1 + 0.9 * amount[name] for name in ("Brightness", "Contrast", "Color")))
     smooth = (9 * F.avg_pool2d(x, 3, 1) + 4 * x[..., 1:-1, 1:-1]) / 13
-    x = (x + 0.9 * amount["Sharpness"][:, None, None, None] * F.pad(x[..., 1:-1, 1:-1] - smooth, (1, 1, 1, 1))).clamp(
-        0, 1
-    )
+    detail = F.pad(x[..., 1:-1, 1:-1] - smooth, (1, 1, 1, 1))
+    x = (x + 0.9 * amount["Sharpness"][:, None, None, None] * detail).clamp(0, 1)
 
-    values, step = (255 * x).round(), 2 ** (4 * level).round()
+    level = strength[:, None, None, None]
+    values = (255 * x).round()
+    step = 2 ** (4 * level).round()
     low, high = x.amin((2, 3), keepdim=True), x.amax((2, 3), keepdim=True)
     results = {
         "Posterize": (values / step).floor() * step / 255,

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def luma(x: Tensor) -> Tensor:
-    """(N, 1, H, W): perceived brightness for RGB, and the mean of the bands otherwise."""
+    """Return (N, 1, H, W): perceived brightness for RGB, and the mean of the bands otherwise."""
     if x.shape[1] != 3:
         return x.mean(1, keepdim=True)
     return (0.2989 * x[:, 0:1]).add_(x[:, 1:2], alpha=0.587).add_(x[:, 2:3], alpha=0.114)
@@ -24,7 +24,7 @@ def blend(x: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -
 
 
 def jitter(x: Tensor, factors: Tensor, order: Tensor) -> Tensor:
-    """Brightness, contrast and saturation by `factors` (N, 3), each taking its turn in `order` (N, 3)."""
+    """Scale brightness, contrast and saturation by `factors` (N, 3), each at its turn in `order` (N, 3)."""
     for turn in range(3):
         x = blend(x, *torch.where(order == turn, factors, 1).unbind(1))
     return x
@@ -47,6 +47,7 @@ def shift_hue(x: Tensor, turns: Tensor) -> Tensor:
 
 
 def to_grey(x: Tensor, chosen: Tensor) -> Tensor:
+    """Replace the chosen images by their grey versions."""
     share = chosen[:, None, None, None].to(x.dtype)
     return torch.addcmul(luma(x) * share, x, 1 - share)
 
@@ -62,4 +63,5 @@ def gain(x: Tensor, factors: Tensor) -> Tensor:
 
 
 def add_noise(x: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+    """Add `noise`, which has the images' shape, scaled by each image's `sigma`."""
     return torch.addcmul(x, noise, sigma[:, None, None, None]).clamp_(0, 1)

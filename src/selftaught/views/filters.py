@@ -10,7 +10,7 @@ from selftaught.views.geometry import mix_rows
 
 
 def blur(x: Tensor, sigma: Tensor, radius: int) -> Tensor:
-    """Gaussian blur of square images by `sigma` (N,) pixels, with mirrored edges."""
+    """Blur square images with a Gaussian of `sigma` (N,) pixels, mirroring their edges."""
     count, _, side, _ = x.shape
     offsets = torch.arange(-radius, radius + 1, device=x.device)
     kernel = (-0.5 * (offsets / sigma[:, None]) ** 2).clamp(min=-30).softmax(1)  # the floor avoids slow subnormals
@@ -26,7 +26,7 @@ def sobel(x: Tensor, chosen: Tensor) -> Tensor:
 
 
 def gradients(x: Tensor) -> Tensor:
-    """Of the mean band, in as many evenly spread directions as there are bands; for a lone band, their strength."""
+    """Return the mean band's Sobel gradient in one direction for each band, or its strength for a lone band."""
     across, down = _sobel(x.mean(1, keepdim=True))
     if x.shape[1] == 1:
         return (across**2 + down**2).sqrt() / 2

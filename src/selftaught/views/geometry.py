@@ -11,7 +11,7 @@ from selftaught.views.dice import Dice
 
 
 class Boxes(NamedTuple):
-    """Crops as fractions of the image, each (N,). A negative extent mirrors: the crop runs back from its start."""
+    """Boxes are crops as fractions of the image, each (N,). A negative extent runs backwards, and so mirrors."""
 
     top: Tensor
     left: Tensor
@@ -19,6 +19,7 @@ class Boxes(NamedTuple):
     width: Tensor
 
     def flipped(self, across: Tensor, down: Tensor) -> "Boxes":
+        """Mirror the crops left to right where `across` is true, and top to bottom where `down` is."""
         return Boxes(
             self.top + self.height * down,
             self.left + self.width * across,
@@ -28,18 +29,19 @@ class Boxes(NamedTuple):
 
 
 def unit_range(images: Tensor) -> Tensor:
-    """Stored integers to floats from 0 to 1."""
+    """Convert stored integers to floats from 0 to 1."""
     return images if images.is_floating_point() else images.float().div_(torch.iinfo(images.dtype).max)
 
 
 def resize(x: Tensor, side: int) -> Tensor:
+    """Resize square images to `side`, bicubic and antialiased."""
     if x.shape[-1] == side:
         return x
     return F.interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
 
 
 def draw_boxes(dice: Dice, aspect: Tensor, area: tuple[float, float]) -> Boxes:
-    """Crops of 3:4 to 4:3 in the shape that each image had before it was stored as a square; or all of it."""
+    """Draw crops that cover a share in `area`, and are 3:4 to 4:3 in each image's original `aspect`."""
     share, stretch, down, across = dice.uniform(4).unbind(1)
     share = area[0] + (area[1] - area[0]) * share
     ratio = ((2 * stretch - 1) * math.log(4 / 3)).exp() / aspect
@@ -52,7 +54,7 @@ def draw_boxes(dice: Dice, aspect: Tensor, area: tuple[float, float]) -> Boxes:
 
 
 def resized_crop(x: Tensor, boxes: Boxes, side: int) -> Tensor:
-    """V boxes for each of B images to (V * B, C, side, side), bilinear and antialiased."""
+    """Cut V boxes from each of B images to (V * B, C, side, side), bilinear and antialiased."""
     x = mix_rows(x, *_taps(boxes.top, boxes.height, x.shape[2], side))
     return mix_rows(x.mT, *_taps(boxes.left, boxes.width, x.shape[3], side)).mT
 
@@ -71,7 +73,7 @@ def mix_rows(x: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
 
 
 def _taps(start: Tensor, extent: Tensor, source: int, side: int) -> tuple[Tensor, Tensor]:
-    """The pixels and weights (N, side, taps) of a triangle filter that widens when the crop shrinks."""
+    """Return the pixels and weights (N, side, taps) of a triangle filter that widens when the crop shrinks."""
     start, extent = start * source, extent * source  # N comes last until the end, since short last axes are slow
     centres = start + extent * (torch.arange(side, device=start.device)[:, None] + 0.5) / side
     reach = (extent.abs() / side).clamp(min=1)
@@ -84,7 +86,7 @@ def _taps(start: Tensor, extent: Tensor, source: int, side: int) -> tuple[Tensor
 
 
 def transpose(x: Tensor, chosen: Tensor) -> Tensor:
-    """With random flips both ways, this gives all eight flips and quarter turns."""
+    """Transpose the chosen images. With random flips both ways, this gives all eight flips and quarter turns."""
     return torch.where(chosen[:, None, None, None], x.mT, x)
 
 
@@ -98,6 +100,8 @@ def rotate(x: Tensor, degrees: Tensor) -> Tensor:
 
 
 def cutout(x: Tensor, boxes: Boxes, fill: float = 0.5) -> Tensor:
+    """Set each image's pixels inside its box to `fill`."""
+
     def covered(start: Tensor, extent: Tensor, length: int) -> Tensor:
         centres = (torch.arange(length, device=x.device) + 0.5) / length
         return (centres > start[:, None]) & (centres < (start + extent)[:, None])

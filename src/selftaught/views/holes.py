@@ -13,6 +13,7 @@ Shape = Literal["central", "block", "region"]
 
 
 def draw_holes(shape: Shape, dice: Dice, side: int) -> Tensor:
+    """Draw a mask for each image: a central square, four random blocks, or a smooth random region."""
     if shape == "region":  # the lowest quarter of smooth noise
         noise = F.interpolate(dice.uniform(1, 5, 5), (side, side), mode="bicubic")
         return noise <= noise.flatten(1).sort().values[:, side**2 // 4 - 1, None, None, None]

@@ -16,12 +16,14 @@ def _mix(x: Tensor, matrix: Sequence[Sequence[float]]) -> Tensor:
 
 
 def to_lab(rgb: Tensor) -> Tensor:
+    """Convert sRGB (N, 3, ...) from 0 to 1 into Lab."""
     xyz = _mix(torch.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92), TO_XYZ)
     x, y, z = torch.where(xyz > KNEE**3, xyz ** (1 / 3), xyz / (3 * KNEE**2) + 4 / 29).unbind(1)
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], dim=1)
 
 
 def to_rgb(lab: Tensor) -> Tensor:
+    """Convert Lab (N, 3, ...) into sRGB, clipped to 0 to 1."""
     y = (lab[:, 0] + 16) / 116
     f = torch.stack([y + lab[:, 1] / 500, y, y - lab[:, 2] / 200], dim=1)
     linear = _mix(torch.where(f > KNEE, f**3, 3 * KNEE**2 * (f - 4 / 29)), TO_RGB).clamp(0, 1)
@@ -29,11 +31,12 @@ def to_rgb(lab: Tensor) -> Tensor:
 
 
 def without_colour(rgb: Tensor) -> Tensor:
+    """Return the grey sRGB images of the same lightness."""
     lab = to_lab(rgb)
     return to_rgb(torch.cat([lab[:, :1], 0 * lab[:, 1:]], dim=1))
 
 
 def colour_bins() -> Tensor:
-    """(bins, 2): the points of a grid of step 10 in ab that some sRGB colour is nearest to."""
+    """Return (bins, 2): the points of a grid of step 10 in ab that some sRGB colour is nearest to."""
     levels = torch.linspace(0, 1, 48)
     return ((to_lab(torch.cartesian_prod(levels, levels, levels))[:, 1:] / 10).round() * 10).unique(dim=0)

@@ -14,14 +14,14 @@ COLOURS = [tuple(round(255 * c) for c in colorsys.hsv_to_rgb(0.618 * number % 1,
 
 
 def with_mask(image: Tensor, mask: np.ndarray) -> str:
-    """The first class, usually the background, is left clear."""
+    """Return a thumbnail tinted by the mask's classes. The first, usually the background, is left clear."""
     classes = F.interpolate(torch.tensor(mask)[None, None], (SIDE, SIDE))[0, 0].long()
-    picture, tints = _square(image), (torch.tensor(COLOURS)[classes] / 255).permute(2, 0, 1)
-    return thumbnail(torch.lerp(picture, tints, 0.55 * (classes > 0)), mask.shape[1] / mask.shape[0], SIDE)
+    tints = (torch.tensor(COLOURS)[classes] / 255).permute(2, 0, 1)
+    return thumbnail(torch.lerp(_square(image), tints, 0.55 * (classes > 0)), mask.shape[1] / mask.shape[0], SIDE)
 
 
 def with_boxes(image: Tensor, boxes: np.ndarray, shape: tuple[int, int]) -> str:
-    """`boxes` are rows of x, y, width, height and class, on an image of that `shape`."""
+    """Return a thumbnail with `boxes` drawn: rows of x, y, width, height and class on an image of that `shape`."""
     picture = _square(image)
     for x, y, width, height, label, *_ in boxes * [*(SIDE / length for length in shape[::-1] * 2), 1, 1]:
         top, left, bottom, right = (int(np.clip(edge, 0, SIDE)) for edge in (y, x, y + height, x + width))

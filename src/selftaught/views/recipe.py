@@ -21,6 +21,8 @@ DOMAINS = {
 
 @dataclass(frozen=True)
 class Views:
+    """This recipe says how many views to make of each image, and how to augment them. Calling it makes them."""
+
     views: int = 2  # of each image
     view_scale: float = 1.0  # their side, as a share of the working size
     area: tuple[float, float] = (0.08, 1.0)  # share of the image that a crop covers
@@ -57,7 +59,7 @@ class Views:
         require(self.area[0] <= self.area[1], f"area takes the smaller share first, but is {self.area}.")
 
     def suited_to(self, domain: str, channels: int) -> "Views":
-        """These views, changed to leave the meaning of such images alone."""
+        """Return this recipe without the augmentations that would change the meaning of such images."""
         if domain not in DOMAINS:
             raise unknown("domain", domain, DOMAINS)
         v = self
@@ -72,26 +74,27 @@ class Views:
         return v
 
     def __call__(self, images: Tensor, aspect: Tensor, dice: Dice, sides: tuple[int, int]) -> list[Tensor]:
-        """One (views * B, C, side, side) tensor for the main views, and another for the local ones if there are any."""
+        """Return the main views as one (views * B, C, side, side) tensor, and any local views as another."""
         x = geometry.unit_range(images)
         made = []
         for count, area, side in ((self.views, self.area, sides[0]), (self.local_views, self.local_area, sides[1])):
             if count:
                 rolls = dice.repeat(count)
                 second = (torch.arange(count * len(x), device=x.device) // len(x)) % 2 == 1
-                made.append(self.distort(self.move(x, aspect.repeat(count), rolls, area, side), rolls, second))
+                crops = self.move(x, aspect.repeat(count), rolls, area, side)
+                made.append(self.distort(crops, rolls, second))
         if self.plain_first:
             made[0] = torch.cat([geometry.resize(x, sides[0]), made[0][len(x) :]])
         return made
 
     def place(self, aspect: Tensor, dice: Dice, area: tuple[float, float]) -> tuple[geometry.Boxes, Tensor]:
-        """Each crop, and whether it is transposed."""
+        """Draw each view's crop, and whether it is transposed."""
         boxes = geometry.draw_boxes(dice, aspect, area)
         boxes = boxes.flipped(dice.chance(0.5 if self.turns else self.flip), dice.chance(0.5 * self.turns))
         return boxes, dice.chance(0.5) if self.turns else torch.zeros_like(dice.seeds, dtype=torch.bool)
 
     def move(self, x: Tensor, aspect: Tensor, dice: Dice, area: tuple[float, float], side: int) -> Tensor:
-        """The geometric half."""
+        """Apply the geometric augmentations: crop, flip, turn and rotate."""
         boxes, transposed = self.place(aspect, dice, area)
         x = geometry.resized_crop(x, boxes, side)
         if self.turns:
@@ -101,7 +104,7 @@ class Views:
         return x
 
     def distort(self, x: Tensor, dice: Dice, second: Tensor | None = None) -> Tensor:
-        """The half that changes values. `second` (N,) marks the second view of each two."""
+        """Apply the augmentations that change values. `second` (N,) is true for the second view of each two."""
 
         def chance(mean: float, in_second: bool) -> Tensor:
             if second is None or not self.lopsided:

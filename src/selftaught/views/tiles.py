@@ -8,13 +8,14 @@ from selftaught.views.geometry import Boxes, resized_crop
 
 
 def span(tile: int, gap: int, jitter: int) -> int:
-    """The side of an image that holds the grid."""
+    """Return the side of an image that holds the grid."""
     return 3 * tile + 2 * gap + 2 * jitter
 
 
 def cut_tiles(x: Tensor, dice: Dice, tile: int, gap: int, jitter: int) -> Tensor:
-    """(9 * N, C, tile, tile): the top left tile of every image, then the next. Each is moved by whole pixels."""
-    side, places = x.shape[-1], torch.arange(9, device=x.device)[:, None]
+    """Return (9 * N, C, tile, tile): every image's top left tile, then the next. Each shifts by whole pixels."""
+    side = x.shape[-1]
+    places = torch.arange(9, device=x.device)[:, None]
     top, left = (
         (cell * (tile + gap) + dice.bits(9).T % (2 * jitter + 1)).flatten() / side for cell in (places // 3, places % 3)
     )

@@ -21,6 +21,8 @@ from selftaught.nets.heads import Layer
 
 @dataclass(frozen=True)
 class InstDiscSettings(ContrastiveSettings):
+    """These settings choose InstDisc's loss and how its memory bank moves."""
+
     loss: Literal["nce", "softmax"] = "nce"  # against sampled rows, or against the whole bank
     negatives: Annotated[int, Between(1, 2**20)] = 4096  # rows sampled for NCE
     bank_momentum: Share = 0.5
@@ -30,6 +32,8 @@ class InstDiscSettings(ContrastiveSettings):
 
 
 class InstDisc(Projected):
+    """InstDisc matches one view of each image to that image's row in a memory bank."""
+
     name = "instdisc"
     summary = "InstDisc: one view must find its image's row in a memory bank, by NCE or the full softmax."
     paper = "https://arxiv.org/abs/1805.01978"
@@ -49,7 +53,7 @@ class InstDisc(Projected):
         )
 
     def layers(self) -> list[Layer]:
-        """Without batch norm all projections start alike, and the network only runs from the bank's mean."""
+        """The head ends in batch norm. Without it all projections start alike, and only flee the bank's mean."""
         return [Layer(self.settings.output_width, norm="plain", relu=False)]
 
     def allocate(self, images: int) -> None:
@@ -62,8 +66,10 @@ class InstDisc(Projected):
         self.bank.fill(self.model.head(features))
 
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
-        rows, temperature = self.bank.rows, self.settings.temperature
-        queries, index = z.flatten(0, 1), batch["index"].repeat(len(z))
+        rows = self.bank.rows  # (images, width)
+        temperature = self.settings.temperature
+        queries = z.flatten(0, 1)  # (views * batch, width)
+        index = batch["index"].repeat(len(z))
         if self.settings.loss == "softmax":
             return info_nce(queries, rows[index], index, rows, torch.arange(len(rows), device=z.device), temperature)
         noise, _ = self.bank.sample(self.settings.negatives, batch["seeds"])
@@ -74,6 +80,6 @@ class InstDisc(Projected):
         self.bank.update(batch["index"], unit(z).mean(0), self.settings.bank_momentum)
 
     def chance(self) -> float:
-        return (
-            math.log(len(self.bank.rows)) if self.settings.loss == "softmax" else 1 + math.log(self.settings.negatives)
-        )
+        if self.settings.loss == "softmax":
+            return math.log(len(self.bank.rows))
+        return 1 + math.log(self.settings.negatives)

@@ -14,6 +14,8 @@ from selftaught.nets.heads import Layer
 
 
 class InvaSpread(Projected):
+    """InvaSpread contrasts the views within a batch, with one encoder and a linear head."""
+
     name = "invaspread"
     summary = "InvaSpread: a view must be taken for its partner, and for none of the batch's other images."
     paper = "https://arxiv.org/abs/1904.03436"
@@ -41,5 +43,6 @@ class InvaSpread(Projected):
         return partner_accuracy(z)
 
     def chance(self) -> float:
-        views, others = self.settings.all_views, self.settings.all_views * self.settings.batch_size - 1
+        views = self.settings.all_views
+        others = views * self.settings.batch_size - 1
         return math.log(others) - (others - views + 1) * math.log(1 - 1 / others)

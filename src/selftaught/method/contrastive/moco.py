@@ -24,6 +24,8 @@ from selftaught.nets.heads import Layer
 
 @dataclass(frozen=True)
 class MoCoSettings(ContrastiveSettings):
+    """These settings choose where MoCo's keys come from, and what its batch norm sees."""
+
     negatives: Annotated[int, Between(1, 2**20)]  # in the queue, or sampled from the bank
     teacher_momentum: Share
     head: Literal["linear", "nonlinear"] = "linear"
@@ -35,6 +37,8 @@ class MoCoSettings(ContrastiveSettings):
 
 
 class MoCoV1(Projected):
+    """MoCo v1 contrasts each query with its own key and a queue of older keys, all from a momentum encoder."""
+
     name = "moco-v1"
     summary = "MoCo v1: a momentum encoder, a queue of negatives and shuffled batch norm."
     paper = "https://arxiv.org/abs/1911.05722"
@@ -59,12 +63,11 @@ class MoCoV1(Projected):
         super().__init__(model, settings)
         self.shared_norm = settings.batch_norm in ("global", "layer")
         if settings.batch_norm == "layer":
-            model.architecture, model.backbone = (
-                replace(model.architecture, layer_norm=True),
-                with_layer_norm(model.backbone),
-            )
+            model.architecture = replace(model.architecture, layer_norm=True)
+            model.backbone = with_layer_norm(model.backbone)
         if settings.dictionary == "queue":
-            self.keys, self.queue = frozen_copy(model), Queue(settings.negatives, settings.output_width)
+            self.keys = frozen_copy(model)
+            self.queue = Queue(settings.negatives, settings.output_width)
         elif settings.dictionary == "two-encoders":
             self.keys = copy.deepcopy(model)
 
@@ -83,24 +86,31 @@ class MoCoV1(Projected):
         self.bank.fill(self.model.head(features))
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
-        """Queries, and keys unless the bank holds them."""
-        settings, each = self.settings, self.each(views)
-        queries = torch.stack([self.in_groups(self.model, x) for x in each[0 if settings.symmetric else 1 :]])
+        """Return the queries, and the keys unless the bank holds them, each (views, batch, width)."""
+        settings = self.settings
+        each = self.each(views)
+        query_views = each if settings.symmetric else each[1:]
+        key_views = each[: settings.augment.views] if settings.symmetric else each[:1]
+
+        queries = torch.stack([self.in_groups(self.model, x) for x in query_views])
         if settings.dictionary == "bank":
             return (queries,)
-        net = self.model if settings.dictionary == "batch" else self.keys
-        keyed = each[: settings.augment.views if settings.symmetric else 1]
-        return queries, torch.stack([self.in_groups(net, x, settings.batch_norm == "shuffled") for x in keyed])
+        key_encoder = self.model if settings.dictionary == "batch" else self.keys
+        keys = torch.stack([self.in_groups(key_encoder, x, settings.batch_norm == "shuffled") for x in key_views])
+        return queries, keys
 
     def in_groups(self, net: Model, x: Tensor, shuffled: bool = False) -> Tensor:
-        """Batch norm sees one group at a time. Were a query and its key in the same company, that would pair them."""
+        """Project `x` one group at a time. Batch norm would give away a query and a key that had the same group."""
         groups = 1 if self.shared_norm else max(1, min(self.settings.norm_groups, len(x) // 2))
         places = torch.arange(len(x), device=x.device)
         order = (places % groups).argsort(stable=True) if shuffled else places
-        return torch.cat([net.logits(x[part]) for part in order.tensor_split(groups)])[order.argsort()]
+        z = torch.cat([net.logits(x[part]) for part in order.tensor_split(groups)])  # (batch, width), shuffled
+        return z[order.argsort()]
 
     def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
-        settings, index, queries = self.settings, batch["index"], outputs[0]
+        settings = self.settings
+        index = batch["index"]
+        queries = outputs[0]
 
         def look_up(query: Tensor, key: Tensor) -> Tensor:
             negatives = key, index
@@ -128,6 +138,8 @@ class MoCoV1(Projected):
 
 
 class MoCoV2(MoCoV1):
+    """MoCo v2 is v1 with other defaults: a non-linear head, stronger views and a cosine schedule."""
+
     name = "moco-v2"
     summary = "MoCo v2: v1 with a non-linear head, stronger views and a cosine schedule."
     paper = "https://arxiv.org/abs/2003.04297"

@@ -23,12 +23,16 @@ from selftaught.nets.transformers import fix_positions
 
 @dataclass(frozen=True)
 class MoCoV3Settings(ContrastiveSettings):
+    """These settings give MoCo v3's momentum, and the parts of a transformer that stay fixed."""
+
     teacher_momentum: Share
     freeze_patches: bool = True  # a transformer's patch projection
     fixed_positions: bool = False  # sines and cosines in place of its learned position embeddings
 
 
 class MoCoV3(Projected):
+    """MoCo v3 contrasts predictions with a momentum encoder's keys of the same batch."""
+
     name = "moco-v3"
     summary = "MoCo v3: keys from the batch, a prediction head, and a frozen patch projection for ViTs."
     paper = "https://arxiv.org/abs/2104.02057"
@@ -36,7 +40,8 @@ class MoCoV3(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> MoCoV3Settings:
-        batch, vit = scaling.batch_for(job, 4096), is_plain_vit(job.backbone)
+        batch = scaling.batch_for(job, 4096)
+        vit = is_plain_vit(job.backbone)
         lars = Optim("lars", scaling.rate_for(batch, 9.6, 4096), weight_decay=1e-6, warmup=0.1)
         adamw = Optim("adamw", scaling.rate_for(batch, 2.4e-3, 4096), weight_decay=0.1, warmup=0.13, decay_all=True)
         return MoCoV3Settings(
@@ -52,11 +57,12 @@ class MoCoV3(Projected):
 
     def __init__(self, model: Model, settings: MoCoV3Settings) -> None:
         super().__init__(model, settings)
-        vit, net = is_plain_vit(model.architecture.name), model.backbone
-        self.fixed: list[nn.Module | nn.Parameter] = (
-            [net.get_submodule("patch_embed")] if vit and settings.freeze_patches else []
-        )
-        self.fixed += [fix_positions(net)] if vit and settings.fixed_positions else []
+        vit = is_plain_vit(model.architecture.name)
+        self.fixed: list[nn.Module | nn.Parameter] = []
+        if vit and settings.freeze_patches:
+            self.fixed.append(model.backbone.get_submodule("patch_embed"))
+        if vit and settings.fixed_positions:
+            self.fixed.append(fix_positions(model.backbone))
         last = Layer(settings.output_width, norm="plain" if vit else "none", relu=False)
         self.predictor = Head(settings.output_width, [Layer(self.hidden_width), last])
         self.keys = frozen_copy(model)
@@ -69,14 +75,17 @@ class MoCoV3(Projected):
         return self.all_but(*self.fixed)
 
     def watched(self) -> list[nn.Parameter]:
-        """The first layers that learn. A spike there comes a few steps before a dip in accuracy."""
+        """Watch the first layers that learn. A spike there comes a few steps before a dip in accuracy."""
         return [weight for weight in self.groups()[0].parameters if weight.ndim in (2, 4)][:2]
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return self.predictor(self.apart(self.model, views)), self.apart(self.keys, views[:1])
+        queries = self.predictor(self.apart(self.model, views))  # (views, batch, width)
+        keys = self.apart(self.keys, views[:1])  # of the main views only
+        return queries, keys
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        index, temperature = batch["index"], self.settings.temperature
+        index = batch["index"]
+        temperature = self.settings.temperature
         mean = across_views(lambda query, key: info_nce(query, key, index, key, index, temperature), *outputs)
         return 4 * temperature * mean  # 2T for each of the two directions
 

@@ -24,10 +24,14 @@ FEATURE_TEMPERATURE = 0.1  # features are rarely negative, so their cosines diff
 
 @dataclass(frozen=True)
 class MultiviewSettings(ContrastiveSettings):
+    """These settings divide the loss between the projections and the backbone's features."""
+
     feature_share: Share = 0.0  # of the loss, taken on the backbone's features
 
 
 class Multiview(Projected):
+    """Multiview contrasts each small view with the sum of its image's other views."""
+
     name = "multiview"
     summary = "Many small views, each matched to the sum of the others. The default, and the quickest to learn."
     public_start = True
@@ -52,11 +56,13 @@ class Multiview(Projected):
         return [Layer(self.hidden_width), Layer(self.settings.output_width, norm="plain", relu=False)]
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
-        h = torch.cat([self.model(x) for x in views])
-        return tuple(x.unflatten(0, (self.settings.all_views, -1)) for x in (h, self.model.head(h)))
+        h = torch.cat([self.model(x) for x in views])  # features: (views * batch, width)
+        z = self.model.head(h)
+        return tuple(x.unflatten(0, (self.settings.all_views, -1)) for x in (h, z))
 
     def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
-        (h, z), share = outputs, self.settings.feature_share
+        h, z = outputs
+        share = self.settings.feature_share
         loss = multiview_nce(z, self.settings.temperature)
         return torch.lerp(loss, multiview_nce(h, FEATURE_TEMPERATURE), share) if share else loss
 

@@ -20,6 +20,8 @@ from selftaught.nets.heads import Layer, predictor
 
 @dataclass(frozen=True)
 class SimCLRSettings(ContrastiveSettings):
+    """These settings choose among the losses, similarities and heads that SimCLR's paper compares."""
+
     loss: Literal["nt-xent", "nt-logistic", "triplet"] = "nt-xent"
     margin: NonNegative = 0.4  # of the triplet loss
     semi_hard: bool = False  # keep one negative for each view: the nearest beyond its partner
@@ -34,6 +36,8 @@ class SimCLRSettings(ContrastiveSettings):
 
 
 class SimCLR(Projected):
+    """SimCLR contrasts each view with all the other views of the batch."""
+
     name = "simclr"
     summary = "SimCLR v1: two strongly distorted views, a projection head and the NT-Xent loss, under LARS."
     paper = "https://arxiv.org/abs/2002.05709"
@@ -42,14 +46,10 @@ class SimCLR(Projected):
     @classmethod
     def defaults(cls, job: Job) -> SimCLRSettings:
         batch = scaling.batch_for(job, 4096)
+        lr = (0.2 if job.small else 0.075) * math.sqrt(batch)
         return SimCLRSettings(
             augment=scaling.simclr_views(job),
-            optim=Optim(
-                "lars",
-                (0.2 if job.small else 0.075) * math.sqrt(batch),
-                weight_decay=1e-4 if job.small else 1e-6,
-                warmup=0.1,
-            ),
+            optim=Optim("lars", lr, weight_decay=1e-4 if job.small else 1e-6, warmup=0.1),
             batch_size=batch,
             hidden_width=None,
             output_width=128,
@@ -75,6 +75,7 @@ class SimCLR(Projected):
         return contrast(outputs[0], self.rule, self.settings.similarity, targets=outputs[1])
 
     def rule(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """Return each view's loss, from its similarities to its partners and to other images' views."""
         settings = self.settings
         negative = semi_hard(positive, negative) if settings.semi_hard else negative
         if settings.loss == "triplet":

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -22,6 +23,8 @@ from selftaught.nets.heads import Layer
 
 @dataclass(frozen=True)
 class SimCLRV2Settings(SimCLRSettings):
+    """These settings add the head's depth and the memory to SimCLR's."""
+
     head_layers: Annotated[int, Between(2, 8)] = 3
     memory: Annotated[int, Between(0, 2**20)] = (
         0  # keys kept from earlier batches; 0 also does without the momentum encoder
@@ -35,6 +38,8 @@ class SimCLRV2Settings(SimCLRSettings):
 
 
 class SimCLRV2(SimCLR):
+    """SimCLR v2 deepens the head, and takes further negatives from a queue of a momentum encoder's keys."""
+
     name = "simclr-v2"
     summary = "SimCLR v2: a three-layer head, and a memory of a momentum encoder's keys."
     paper = "https://arxiv.org/abs/2006.10029"
@@ -43,9 +48,8 @@ class SimCLRV2(SimCLR):
     @classmethod
     def defaults(cls, job: Job) -> SimCLRV2Settings:
         v1 = super().defaults(job)
-        optim = replace(
-            v1.optim, lr=(0.2 if job.small else 0.1) * math.sqrt(v1.batch_size), weight_decay=1e-4, warmup=0.05
-        )
+        lr = (0.2 if job.small else 0.1) * math.sqrt(v1.batch_size)
+        optim = replace(v1.optim, lr=lr, weight_decay=1e-4, warmup=0.05)
         return SimCLRV2Settings(
             **vars(replace(v1, optim=optim, temperature=0.2 if job.small else 0.1)),
             memory=scaling.queue_size(job, 65536),
@@ -55,7 +59,8 @@ class SimCLRV2(SimCLR):
     def __init__(self, model: Model, settings: SimCLRV2Settings) -> None:
         super().__init__(model, settings)
         if settings.memory:
-            self.keys, self.queue = frozen_copy(model), Queue(settings.memory, model.head.width)
+            self.keys = frozen_copy(model)
+            self.queue = Queue(settings.memory, model.head.width)
 
     def layers(self) -> list[Layer]:
         v1 = super().layers()
@@ -68,9 +73,12 @@ class SimCLRV2(SimCLR):
     def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
         if not self.settings.memory:
             return super().loss(outputs, batch, progress)
-        (queries, _, keys), index, temperature = outputs, batch["index"], self.settings.temperature
-        negatives = torch.cat([*keys, self.queue.keys]), torch.cat([index.repeat(len(keys)), self.queue.owners])
-        return across_views(lambda query, key: info_nce(query, key, index, *negatives, temperature), queries, keys)
+        queries, _, keys = outputs  # each (views, batch, width)
+        index = batch["index"]
+        negatives = torch.cat([*keys, self.queue.keys])  # (views * batch + memory, width)
+        owners = torch.cat([index.repeat(len(keys)), self.queue.owners])
+        loss = partial(info_nce, index=index, negatives=negatives, owners=owners, temperature=self.settings.temperature)
+        return across_views(loss, queries, keys)
 
     def commit(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> None:
         if self.settings.memory:

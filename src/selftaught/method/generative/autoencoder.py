@@ -19,10 +19,14 @@ from selftaught.views import Dice, Views
 
 @dataclass(frozen=True)
 class AutoencoderSettings(PretextSettings):
+    """These settings give the width of the bottleneck."""
+
     latent_width: Width = 128
 
 
 class Autoencoder(Pretext):
+    """An autoencoder reconstructs each crop from a short vector, by squared error."""
+
     name = "autoencoder"
     summary = "Autoencoder: paint the image again from a short vector. A baseline."
     paper = "https://doi.org/10.1126/science.1127647"
@@ -37,11 +41,11 @@ class Autoencoder(Pretext):
     def __init__(self, model: Model, settings: AutoencoderSettings) -> None:
         super().__init__(model, settings)
         self.code = nn.Linear(model.width, settings.latent_width)
-        self.decoder = Generator(
-            settings.latent_width, model.architecture.channels, self.sides[0], min(512, model.width)
-        )
+        channels = model.architecture.channels
+        self.decoder = Generator(settings.latent_width, channels, self.sides[0], min(512, model.width))
 
     def reconstruct(self, x: Tensor) -> Tensor:
+        """Pass images through the backbone, the bottleneck and the decoder."""
         return self.decoder(self.code(self.model(x)))
 
     def encode(self, views: list[Tensor]) -> Outputs:
@@ -57,6 +61,8 @@ class Autoencoder(Pretext):
 
 @dataclass(frozen=True)
 class VAESettings(AutoencoderSettings):
+    """These settings balance a VAE's reconstruction against its prior."""
+
     pixel_deviation: Annotated[float, Between(1e-3)] = (
         0.1  # of the Gaussian likelihood; lower gives sharper images and a looser prior
     )
@@ -66,6 +72,8 @@ class VAESettings(AutoencoderSettings):
 
 
 class VAE(Autoencoder):
+    """A variational autoencoder reconstructs each crop from a sample of a Gaussian that it predicts."""
+
     name = "vae"
     summary = "Variational autoencoder: the vector is a Gaussian, held near the standard one. A baseline."
     paper = "https://arxiv.org/abs/1312.6114"
@@ -84,16 +92,18 @@ class VAE(Autoencoder):
         return [x, dice.normal(self.settings.latent_width)]
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        """The two terms of the evidence bound. Each is a sum, and both are divided by the number of values."""
-        (x, noise), features = views, self.model(views[0])
-        mean, log_variance = self.code(features), self.log_variance(features).clamp(max=8)
-        error = squared_error(self.decoder(mean + (log_variance / 2).exp() * noise), x)
-        return self.by_image(
-            error / (2 * self.settings.pixel_deviation**2), gaussian_kl(mean, log_variance) / x[0].numel()
-        )
+        """Return the two terms of the evidence bound. Each is a sum, divided by the number of an image's values."""
+        x, noise = views
+        features = self.model(x)
+        mean = self.code(features)  # (N, latent width)
+        log_variance = self.log_variance(features).clamp(max=8)
+        z = mean + (log_variance / 2).exp() * noise
+        error = squared_error(self.decoder(z), x) / (2 * self.settings.pixel_deviation**2)
+        return self.by_image(error, gaussian_kl(mean, log_variance) / x[0].numel())
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return (outputs[0] + (progress / self.settings.kl_warmup).clamp(max=1) * outputs[1]).mean()
+        error, kl = outputs
+        return (error + (progress / self.settings.kl_warmup).clamp(max=1) * kl).mean()
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         return super().pictures(views) | {"invented": self.decoder(views[1])}

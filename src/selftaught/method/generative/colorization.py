@@ -24,11 +24,15 @@ NEEDS_COLOUR = "colorization needs RGB images that have colour. Use another meth
 
 @dataclass(frozen=True)
 class ColorizationSettings(PretextSettings):
+    """These settings choose how colours are learned, and how they are painted."""
+
     loss: Literal["bins", "l2"] = "bins"  # classify each pixel's colour, or regress it, which gives duller ones
     vivid: bool = False  # paint with the paper's annealed mean: bolder, and further from the true colours
 
 
 class Colorization(Pretext):
+    """Colorization predicts the a and b channels of Lab colour from lightness."""
+
     name = "colorization"
     summary = "Colorization: predict colour from lightness, over rebalanced bins or by regression."
     paper = "https://arxiv.org/abs/1603.08511"
@@ -49,14 +53,17 @@ class Colorization(Pretext):
         require(lab.to_lab(images)[:, 1:].abs().max() > GREY, NEEDS_COLOUR)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """The crop; its ab at the decoder's side; each pixel's five nearest bins, and their shares."""
+        """Return the crop, its ab at the decoder's side, each pixel's five nearest bins, and their shares."""
         x, _ = self.crops(batch, dice)
-        ab, (a, b) = F.adaptive_avg_pool2d(lab.to_lab(x)[:, 1:], self.task_net.decoder.side), self.task_net.bins.T
-        squares, bins = ((ab[:, 0, ..., None] - a) ** 2 + (ab[:, 1, ..., None] - b) ** 2).topk(5, largest=False)
-        return [x, ab, bins.movedim(3, 1), (-squares / (2 * 5**2)).softmax(3).movedim(3, 1)]
+        ab = F.adaptive_avg_pool2d(lab.to_lab(x)[:, 1:], self.task_net.decoder.side)  # (N, 2, H, W)
+        a, b = self.task_net.bins.T
+        squares = (ab[:, 0, ..., None] - a) ** 2 + (ab[:, 1, ..., None] - b) ** 2  # (N, H, W, bins)
+        squares, bins = squares.topk(5, largest=False)
+        shares = (-squares / (2 * 5**2)).softmax(3)  # a Gaussian kernel of deviation 5
+        return [x, ab, bins.movedim(3, 1), shares.movedim(3, 1)]
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        """Each crop's loss, and how much of it each bin covers."""
+        """Return each crop's loss, and the share of the crop that each colour bin covers."""
         x, ab, bins, shares = views
         if self.settings.loss == "l2":
             losses = squared_error(self.task_net(x), ab / 110)

@@ -10,39 +10,43 @@ from selftaught.model import Model
 
 
 class Critic(nn.Module):
-    """Strided convolutions down to about 4 x 4. No picture affects another's score."""
+    """A critic scores pictures by strided convolutions down to about 4 x 4. No picture affects another's score."""
 
     def __init__(self, channels: int, side: int) -> None:
         super().__init__()
         widths = [channels, *(min(256, 32 * 2**level) for level in range(max(1, round(math.log2(side / 4)))))]
-        self.stages, self.width = nn.ModuleList(), widths[-1]
+        self.stages = nn.ModuleList()
+        self.width = widths[-1]
         for inputs, outputs in pairwise(widths):
             norm = nn.GroupNorm(8, outputs) if self.stages else nn.Identity()
             self.stages.append(nn.Sequential(nn.Conv2d(inputs, outputs, 3, 2, 1), norm, nn.LeakyReLU(0.2)))
         self.last = nn.Linear(self.width, 1)
 
     def maps(self, x: Tensor) -> list[Tensor]:
+        """Return the feature map after each stage."""
         x = 2 * x - 1
         return [x := stage(x) for stage in self.stages]
 
-    def verdict(self, maps: list[Tensor]) -> Tensor:
+    def logits(self, maps: list[Tensor]) -> Tensor:
+        """Return one logit for each picture, from its `maps`. It is high if the picture looks real."""
         return self.last(maps[-1].mean((2, 3)))[:, 0]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.verdict(self.maps(x))
+        return self.logits(self.maps(x))
 
 
 class BackboneCritic(Critic):
-    """The user's backbone in that role."""
+    """This critic is the user's backbone with a linear layer on top."""
 
     def __init__(self, model: Model) -> None:
         nn.Module.__init__(self)
-        self.model, self.width = model, model.map_shapes(model.preprocessing.size)[-1][0]
+        self.model = model
+        self.width = model.map_shapes(model.preprocessing.size)[-1][0]
         self.last = nn.Linear(16 * self.width, 1)
 
     def maps(self, x: Tensor) -> list[Tensor]:
         return self.model.maps(x)
 
-    def verdict(self, maps: list[Tensor]) -> Tensor:
-        """From a grid. A mean would let a generator put any texture anywhere."""
+    def logits(self, maps: list[Tensor]) -> Tensor:
+        """The layer reads a 4 x 4 grid. A mean would let a generator put any texture anywhere."""
         return self.last(F.adaptive_avg_pool2d(maps[-1], 4).flatten(1))[:, 0]

@@ -22,6 +22,8 @@ from selftaught.views import Dice, Views
 
 @dataclass(frozen=True)
 class GANSettings(AdversarialSettings):
+    """These settings choose between DCGAN and BiGAN, and give the width of the generator's input."""
+
     features: Literal["discriminator", "encoder"] = "discriminator"  # the role of the backbone that you get
     latent_width: Width = 100
 
@@ -31,6 +33,8 @@ class GANSettings(AdversarialSettings):
 
 
 class GAN(Adversarial):
+    """A GAN trains a generator against a critic. The backbone is the critic, or an encoder of real images."""
+
     name = "gan"
     summary = "A GAN, with features from its discriminator (DCGAN) or from an encoder (BiGAN). A baseline."
     paper = "https://arxiv.org/abs/1511.06434"
@@ -45,7 +49,8 @@ class GAN(Adversarial):
 
     def __init__(self, model: Model, settings: GANSettings) -> None:
         super().__init__(model, settings)
-        channels, latent = model.architecture.channels, settings.latent_width
+        channels = model.architecture.channels
+        latent = settings.latent_width
         self.bigan = settings.features == "encoder"
         self.generator = Generator(latent, channels, self.sides[0], min(512, model.width))
         self.critic = Critic(channels, self.sides[0]) if self.bigan else BackboneCritic(model)
@@ -60,28 +65,33 @@ class GAN(Adversarial):
         x, dice = self.crops(batch, dice)
         return [x, dice.normal(self.settings.latent_width)]
 
-    def criticise(self, x: Tensor, z: Tensor) -> Tensor:
-        """Real and made images pass apart. In one batch, batch norm lets the generator collapse to a single picture."""
+    def discriminate(self, x: Tensor, z: Tensor) -> Tensor:
+        """Return logits for images, with their codes in BiGAN. Pass real and fake apart, or the generator collapses."""
         maps = self.critic.maps(x)
-        scores = self.critic.verdict(maps)
-        return scores + self.joint(torch.cat([maps[-1].mean((2, 3)), z], dim=1))[:, 0] if self.bigan else scores
+        logits = self.critic.logits(maps)  # (N,)
+        if not self.bigan:
+            return logits
+        pairs = torch.cat([maps[-1].mean((2, 3)), z], dim=1)
+        return logits + self.joint(pairs)[:, 0]
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        """The critic's loss with the labels swapped. Only an encoder has a say in how real pairs look."""
+        """Return the critic's loss with the labels swapped. Only an encoder can change how real pairs look."""
         x, z = views
-        losses = taken_for(True, self.criticise(self.generator(z), z))
+        losses = taken_for(True, self.discriminate(self.generator(z), z))
         if self.bigan:
-            losses = losses + taken_for(False, self.criticise(x, self.code(self.model(x))))
+            losses = losses + taken_for(False, self.discriminate(x, self.code(self.model(x))))
         return self.by_image(self.settings.adversarial * losses)
 
-    def judge(self, views: list[Tensor]) -> Outputs:
+    def critic_logits(self, views: list[Tensor]) -> Outputs:
         x, z = views
         with torch.no_grad():
-            made, code = self.generator(z), self.code(self.model(x)) if self.bigan else z
-        return self.by_image(self.criticise(x, code), self.criticise(made, z))
+            fake = self.generator(z)
+            code = self.code(self.model(x)) if self.bigan else z
+        return self.by_image(self.discriminate(x, code), self.discriminate(fake, z))
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        (x, z), directions = views, Dice(torch.arange(64, device=views[0].device)).normal(views[0][0].numel())
+        x, z = views
+        directions = Dice(torch.arange(64, device=x.device)).normal(x[0].numel())
         candidates = {"distance": self.generator(z), "trivial_distance": x.mean(0).expand_as(x)}
         return {name: sliced_distance(images, x, directions) for name, images in candidates.items()}
 

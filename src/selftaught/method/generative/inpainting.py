@@ -22,11 +22,15 @@ from selftaught.views.holes import Shape, draw_holes
 
 @dataclass(frozen=True)
 class InpaintingSettings(AdversarialSettings):
+    """These settings choose the shape of the holes."""
+
     adversarial: Share  # the squared error takes the rest of the weight
     mask: Shape = "region"  # a hole that never moves teaches only its own border
 
 
 class Inpainting(Adversarial):
+    """A Context Encoder fills holes in a crop, by squared error and an adversarial loss."""
+
     name = "inpainting"
     summary = "Context Encoder: fill central, block or region holes, by reconstruction and a critic."
     paper = "https://arxiv.org/abs/1604.07379"
@@ -36,7 +40,8 @@ class Inpainting(Adversarial):
 
     @classmethod
     def defaults(cls, job: Job) -> InpaintingSettings:
-        optim, batch = Optim("adamw", lr=2e-3, weight_decay=0.0, momentum=0.5), scaling.batch_for(job, 64)
+        optim = Optim("adamw", lr=2e-3, weight_decay=0.0, momentum=0.5)
+        batch = scaling.batch_for(job, 64)
         return InpaintingSettings(Views(views=1, area=(0.5, 1.0)), optim, batch, adversarial=0.001, critic_rate=0.1)
 
     def __init__(self, model: Model, settings: InpaintingSettings) -> None:
@@ -48,21 +53,24 @@ class Inpainting(Adversarial):
         x, dice = self.crops(batch, dice)
         return [x, draw_holes(self.settings.mask, dice, x.shape[-1])]
 
-    def criticise(self, x: Tensor, holes: Tensor) -> Tensor:
-        """It sees only what lies in the holes. Given the rest, it would just look for the seam."""
+    def discriminate(self, x: Tensor, holes: Tensor) -> Tensor:
+        """Return the critic's logits for what lies in the holes. Given the rest, it would look for the seam."""
         return self.critic(torch.where(holes, x, 0.5))
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        (x, holes), weight = views, self.settings.adversarial
+        x, holes = views
+        weight = self.settings.adversarial
         filling = self.task_net(x, holes)
         losses = (1 - weight) * squared_error(2 * filling, 2 * x, holes)  # the paper's pixels span -1 to 1
-        return self.by_image(losses + weight * taken_for(True, self.criticise(filling, holes)) if weight else losses)
+        if weight:
+            losses = losses + weight * taken_for(True, self.discriminate(filling, holes))
+        return self.by_image(losses)
 
-    def judge(self, views: list[Tensor]) -> Outputs:
+    def critic_logits(self, views: list[Tensor]) -> Outputs:
         x, holes = views
         with torch.no_grad():
             filling = self.task_net(x, holes)
-        return self.by_image(self.criticise(x, holes), self.criticise(filling, holes))
+        return self.by_image(self.discriminate(x, holes), self.discriminate(filling, holes))
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         x, holes = views

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
@@ -24,6 +24,8 @@ from selftaught.views import Dice, Views
 
 @dataclass(frozen=True)
 class MAESettings(PretextSettings):
+    """These settings describe MAE's mask, targets and decoder."""
+
     decoder_width: int
     decoder_depth: Annotated[int, Between(1, 64)]
     mask_ratio: Annotated[float, Between(0.01, 0.99)] = 0.75
@@ -36,6 +38,8 @@ class MAESettings(PretextSettings):
 
 
 class MAE(Method):
+    """A masked autoencoder encodes an image's visible patches with a ViT, and predicts the hidden ones' pixels."""
+
     name = "mae"
     summary = "Masked autoencoder: a vision transformer sees a quarter of the patches, and a decoder paints the rest."
     paper = "https://arxiv.org/abs/2111.06377"
@@ -64,29 +68,33 @@ class MAE(Method):
         super().__init__(model, settings)
         name = model.architecture.name
         require(is_plain_vit(name), f"mae needs a plain vision transformer, such as {MINI_VIT}. Leave --backbone out.")
-        self.patch = model.backbone.get_parameter("patch_embed.proj.weight").shape[-1]  # not every name says it
-        self.grid, outputs = self.sides[0] // self.patch, model.architecture.channels * self.patch**2
+        vit: Any = model.backbone
+        self.patch: int = vit.patch_embed.patch_size[0]
+        self.grid = self.sides[0] // self.patch
+        outputs = model.architecture.channels * self.patch**2
         require(self.grid > 1, f"mae needs several patches of {self.patch} px. Raise --size.")
-        self.fixed = [fix_positions(model.backbone)] if settings.fixed_positions else []
+        self.fixed = [fix_positions(vit)] if settings.fixed_positions else []
         self.decoder = PatchDecoder(model.width, settings.decoder_width, settings.decoder_depth, self.grid, outputs)
 
     def groups(self) -> list[Group]:
         return self.all_but(*self.fixed)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """The crop, and the places of its visible and its hidden patches."""
-        (x,), patches = super().views(batch, dice), self.grid**2
+        """Return the crop, and the indices of its visible and its hidden patches."""
+        (x,) = super().views(batch, dice)
+        patches = self.grid**2
         order = dice.repeat(self.settings.augment.views).uniform(patches).argsort(dim=1, stable=True)
         shown = min(patches - 1, max(1, round(patches * (1 - self.settings.mask_ratio))))
         return [x, order[:, :shown], order[:, shown:]]
 
     def paint(self, x: Tensor, visible: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The hidden patches as predicted, and as they are."""
+        """Return the hidden patches as predicted, and as they are, each (N, hidden, values)."""
         x = self.model.prepare(x)
         encoded = encode_visible(self.model.backbone, x, visible)
         return self.decoder(encoded, visible, hidden), take(to_patches(x, self.patch), hidden)
 
     def errors(self, predicted: Tensor, truth: Tensor) -> Tensor:
+        """Return each image's mean squared error on its hidden patches."""
         return squared_error(predicted, standardise(truth) if self.settings.normalise_patches else truth)
 
     def encode(self, views: list[Tensor]) -> Tensor:
@@ -100,14 +108,14 @@ class MAE(Method):
         return {"error": self.errors(predicted, truth).mean(), "trivial_error": self.errors(0 * truth, truth).mean()}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        (x, _, hidden), (predicted, truth) = views, self.paint(*views)
+        x, _, hidden = views
+        predicted, truth = self.paint(*views)
         if self.settings.normalise_patches:  # each patch gets its true mean and deviation back
             predicted = predicted * truth.std(2, keepdim=True) + truth.mean(2, keepdim=True)
 
         def filled(values: Tensor) -> Tensor:
-            patches = to_patches(self.model.prepare(x), self.patch).scatter(
-                1, hidden[:, :, None].expand_as(values), values
-            )
+            patches = to_patches(self.model.prepare(x), self.patch)
+            patches = patches.scatter(1, hidden[:, :, None].expand_as(values), values)
             return from_patches(patches, self.patch) * self.model.std + self.model.mean
 
         return {

@@ -25,6 +25,8 @@ from selftaught.views import Dice, Views
 
 @dataclass(frozen=True)
 class SuperResolutionSettings(AdversarialSettings):
+    """These settings give the enlargement, the backbone's role, and the weights of SRGAN's terms."""
+
     factor: Annotated[int, Between(2, 8)]
     features: Literal["generator", "discriminator"] = "generator"  # which of the two is the backbone that you get
     perceptual: NonNegative = 0.006  # the weight of matching feature maps
@@ -37,6 +39,8 @@ class SuperResolutionSettings(AdversarialSettings):
 
 
 class SuperResolution(Adversarial):
+    """SRGAN restores a crop from a shrunken copy, by pixel, perceptual and adversarial losses."""
+
     name = "super-resolution"
     summary = "SRGAN: enlarge a shrunken image, by pixel, perceptual and adversarial terms."
     paper = "https://arxiv.org/abs/1609.04802"
@@ -47,43 +51,51 @@ class SuperResolution(Adversarial):
 
     @classmethod
     def defaults(cls, job: Job) -> SuperResolutionSettings:
-        optim, factor = Optim("adamw", lr=2e-3, weight_decay=0.0), 2 if job.small else 4
         # Halving leaves a pixel error about a tenth of that after quartering, so the other terms shrink with it.
         share = 0.1 if job.small else 1.0
-        augment, adversarial, perceptual = Views(views=1, area=(0.8, 1.0)), 1e-3 * share, 0.006 * share
-        return SuperResolutionSettings(augment, optim, job.batch(32), adversarial, 0.1, factor, perceptual=perceptual)
+        return SuperResolutionSettings(
+            augment=Views(views=1, area=(0.8, 1.0)),
+            optim=Optim("adamw", lr=2e-3, weight_decay=0.0),
+            batch_size=job.batch(32),
+            adversarial=1e-3 * share,
+            critic_rate=0.1,
+            factor=2 if job.small else 4,
+            perceptual=0.006 * share,
+        )
 
     def __init__(self, model: Model, settings: SuperResolutionSettings) -> None:
         super().__init__(model, settings)
-        generates, side, steps = settings.features == "generator", self.sides[0], model.preprocessing
+        generates = settings.features == "generator"
+        side = self.sides[0]
         self.task_net = Enlarger(model if generates else copy.deepcopy(model), Options(side, factor=settings.factor))
         self.critic = Critic(model.architecture.channels, side) if generates else BackboneCritic(model)
-        self.eye: Model | None = None
+        self.eye: Model | None = None  # the frozen network of the perceptual loss
         if settings.perceptual_net:
-            self.eye = new_model(settings.perceptual_net, True, side, steps.pixels, None, 0).requires_grad_(False)
+            self.eye = new_model(settings.perceptual_net, True, side, model.preprocessing.pixels, None, 0)
+            self.eye.requires_grad_(False)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """The crop, and its bicubic enlargement after shrinking."""
+        """Return the crop, and its bicubic enlargement after shrinking."""
         x, _ = self.crops(batch, dice)
         small = math.ceil(x.shape[-1] / self.settings.factor)
         return [x, scaled(scaled(x, (small, small)).clamp(0, 1), x.shape[2:]).clamp(0, 1)]
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        """The pixel term, and the sum of the other two."""
-        (x, blurry), settings = views, self.settings
-        made = self.task_net(blurry)
-        both = torch.cat([x, made])  # together, in case there is batch norm
+        """Return the pixel term, and the sum of the perceptual and adversarial terms."""
+        x, blurry = views
+        fake = self.task_net(blurry)
+        both = torch.cat([x, fake])  # together, in case there is batch norm
         maps = self.critic.maps(both)
-        seen = self.eye.maps(both) if self.eye else maps
-        truth, ours = seen[max(0, len(seen) - 2)].chunk(2)  # the last stage but one
-        fooling = taken_for(True, self.critic.verdict(maps)[len(x) :])
-        rest = settings.perceptual * squared_error(ours, truth.detach()) + settings.adversarial * fooling
-        return self.by_image(squared_error(2 * made, 2 * x), rest)
+        perceived = self.eye.maps(both) if self.eye else maps
+        real_map, fake_map = perceived[max(0, len(perceived) - 2)].chunk(2)  # the last stage but one
+        adversarial = self.settings.adversarial * taken_for(True, self.critic.logits(maps)[len(x) :])
+        rest = self.settings.perceptual * squared_error(fake_map, real_map.detach()) + adversarial
+        return self.by_image(squared_error(2 * fake, 2 * x), rest)
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
         return (outputs[0] + (progress >= self.settings.pixels_first) * outputs[1]).mean()
 
-    def judge(self, views: list[Tensor]) -> Outputs:
+    def critic_logits(self, views: list[Tensor]) -> Outputs:
         with torch.no_grad():
             both = torch.cat([views[0], self.task_net(views[1])])
         return self.by_image(*self.critic(both).chunk(2))

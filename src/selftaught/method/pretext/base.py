@@ -1,4 +1,4 @@
-"""What tasks share that make their own labels from a crop."""
+"""Bases for pretext tasks, which make their own targets from a crop."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,34 +21,39 @@ Outputs = tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class PretextSettings(Settings):
+    """These settings refuse local views, which no pretext task uses."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not self.augment.local_views, "This method has no use for local_views. Leave that setting out.")
 
 
 class Pretext(Method):
+    """A pretext task makes its own targets from a crop of each image, and compares no views."""
+
     def crops(self, batch: Batch, dice: Dice, side: int | None = None) -> tuple[Tensor, Dice]:
-        """(views * batch, C, side, side), and dice with a row for each."""
+        """Return augmented crops (views * batch, C, side, side), and dice with a row for each."""
         (x,) = self.settings.augment(batch["images"], batch["aspect"], dice, (side or self.sides[0], 0))
         return x, dice.repeat(self.settings.augment.views)
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        """Where `encode` gives each crop's own loss first."""
+        """By default, `encode` returns each crop's own loss first, and this is their mean."""
         return outputs[0].mean()
 
     def by_image(self, *rows: Tensor, each: int = 1) -> Outputs:
-        """Tensors with `each` rows for every crop, in the shape that `encode` returns."""
+        """Reshape tensors with `each` rows for every crop to (each * views, batch, ...), as `encode` must."""
         return tuple(tensor.unflatten(0, (each * self.settings.augment.views, -1)) for tensor in rows)
 
 
 class ClassificationPretext(Pretext):
-    """A task with one right answer among `choices`. `encode` gives the scores and the answers."""
+    """Such a task has one right class among `choices`. Its `encode` returns logits and labels."""
 
     task = "it answers {accuracy:.1%} of its questions rightly, where chance is {trivial_accuracy:.1%}"
     choices: int
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return cross_entropy(outputs[0].flatten(0, 1), outputs[1].flatten())
+        logits, labels = outputs
+        return cross_entropy(logits.flatten(0, 1), labels.flatten())
 
     def measures(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         return {"accuracy": (outputs[0].argmax(2) == outputs[1]).float().mean()}
@@ -62,31 +67,36 @@ class ClassificationPretext(Pretext):
 
 @dataclass(frozen=True)
 class AdversarialSettings(PretextSettings):
+    """These settings weigh the adversarial loss, and give the critic's learning rate."""
+
     adversarial: NonNegative  # the weight of fooling the critic; 0 does without one
     critic_rate: Annotated[float, Between(1e-6)]  # as a share of lr
 
 
 class Adversarial(Pretext):
-    """Two updates a step: the network's, and then that of a critic, which learns to tell its work from the real."""
+    """Such a task updates the network and then a critic, which learns to tell real inputs from fake ones."""
 
     settings: AdversarialSettings
     critic: nn.Module
 
     def critics(self) -> list[nn.Module]:
+        """Return the modules that the second update trains."""
         return [self.critic]
 
-    def judge(self, views: list[Tensor]) -> Outputs:
-        """The critic's scores of the real and of the made, as `encode` would return them."""
+    def critic_logits(self, views: list[Tensor]) -> Outputs:
+        """Return the critic's logits for real inputs and for fake ones, each (views, batch)."""
         raise NotImplementedError
 
     def critic_loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
+        """Return the critic's binary cross-entropy."""
         return (taken_for(True, outputs[0]) + taken_for(False, outputs[1])).mean()
 
     def groups(self) -> list[Group]:
         return self.all_but(*self.critics())
 
     def phases(self) -> list[Phase]:
-        optim, others = self.settings.optim, [weight for group in self.groups() for weight in group.parameters]
-        critic = replace(optim, lr=optim.lr * self.settings.critic_rate)
-        second = Phase("critic", self.all_but(*others), critic, self.judge, self.critic_loss)
-        return super().phases() + [second] * (self.settings.adversarial > 0)
+        if not self.settings.adversarial:
+            return super().phases()
+        others = [weight for group in self.groups() for weight in group.parameters]
+        optim = replace(self.settings.optim, lr=self.settings.optim.lr * self.settings.critic_rate)
+        return [*super().phases(), Phase("critic", self.all_but(*others), optim, self.critic_logits, self.critic_loss)]

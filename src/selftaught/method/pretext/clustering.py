@@ -9,14 +9,14 @@ from selftaught.losses.vectors import principal_axes
 
 
 def whiten(features: Tensor, width: int) -> Tensor:
-    """Unit vectors along the first principal axes, each scaled to equal variance."""
+    """Project features onto their first `width` principal axes, at equal variance, and return unit vectors."""
     x = features - features.mean(0)
     variances, axes = (part[..., : min(width, len(x) - 1)] for part in principal_axes(x))
     return F.normalize(x @ (axes * (variances + 1e-6 * variances[0] + 1e-30).rsqrt()))
 
 
 def k_means(x: Tensor, count: int, rng: np.random.Generator, rounds: int = 20) -> Tensor:
-    """Each row's cluster. An empty cluster starts again from a random row."""
+    """Return each row's cluster, of `count`. An empty cluster starts again from a random row."""
 
     def random_rows() -> Tensor:
         return x[rng.choice(len(x), count, replace=count > len(x))]

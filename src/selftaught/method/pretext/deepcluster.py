@@ -23,6 +23,8 @@ from selftaught.views import Dice, Views
 
 @dataclass(frozen=True)
 class DeepClusterSettings(PretextSettings):
+    """These settings say how, and how often, DeepCluster clusters the images."""
+
     clusters: Annotated[int, Between(2, 2**20)]
     pca_width: Annotated[int, Between(2, 2**20)]
     cluster_every: Annotated[
@@ -32,6 +34,8 @@ class DeepClusterSettings(PretextSettings):
 
 
 class DeepCluster(Pretext):
+    """DeepCluster alternates k-means on the features with training a classifier on those clusters."""
+
     name = "deepcluster"
     summary = "DeepCluster: k-means on whitened features each epoch, and a classifier that learns those clusters."
     paper = "https://arxiv.org/abs/1807.05520"
@@ -71,11 +75,12 @@ class DeepCluster(Pretext):
         labels = k_means(whiten(features, self.settings.pca_width), self.settings.clusters, rng)
         self.stability.fill_(normalized_mutual_info_score(self.labels.cpu(), labels.cpu()))
         self.labels.copy_(labels)
-        self.answer.weight.copy_(torch.from_numpy(rng.normal(0, 0.01, self.answer.weight.shape)))  # the numbers are new
+        fresh = rng.normal(0, 0.01, self.answer.weight.shape)  # the old classifier does not fit the new numbering
+        self.answer.weight.copy_(torch.from_numpy(fresh))
         self.answer.bias.zero_()
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """Each cluster equally often, or the network could put every image into one."""
+        """Draw each cluster equally often, or the network could put every image into one."""
         return evenly_by_class(self.labels.cpu().numpy(), rng)
 
     def encode(self, views: list[Tensor]) -> Outputs:
@@ -86,10 +91,8 @@ class DeepCluster(Pretext):
 
     def measures(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         """`stability` is the normalised mutual information between this epoch's clusters and the last's."""
-        return {
-            "accuracy": (outputs[0].argmax(2) == self.labels[batch["index"]]).float().mean(),
-            "stability": self.stability,
-        }
+        right = outputs[0].argmax(2) == self.labels[batch["index"]]
+        return {"accuracy": right.float().mean(), "stability": self.stability}
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         other = self.views(batch, Dice(batch["index"] + 2**31))
@@ -98,8 +101,9 @@ class DeepCluster(Pretext):
         return {"agreement": same.diagonal().mean(), "trivial_agreement": same.mean()}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        """For a few images, the two others that come nearest to being in its cluster."""
-        (x,), scores = views, self.encode(views)[0].flatten(0, 1).softmax(1)
+        """Show each image with the two others that are likeliest to be in its cluster."""
+        (x,) = views
+        scores = self.encode(views)[0].flatten(0, 1).softmax(1)  # (N, clusters)
         ranked = scores[:, scores.argmax(1)].fill_diagonal_(-1).argsort(0, descending=True)
         return {"image": x} | {name: x[rows] for name, rows in zip(("nearest", "next"), ranked, strict=False)}
 

@@ -23,12 +23,16 @@ TUPLES = ("bcd", "dcb", "bad", "dab", "bed", "deb")
 
 @dataclass(frozen=True)
 class FrameOrderSettings(PretextSettings):
+    """These settings say how far apart the frames of a clip may lie."""
+
     frame_gap: Annotated[int, Between(1, 1000)] = (
         4  # the most frames from one of the five to the next; a video gives 15 a second
     )
 
 
 class FrameOrder(ClassificationPretext):
+    """Shuffle and Learn classifies triples of a video's frames as in order or shuffled."""
+
     name = "frame-order"
     summary = "Shuffle and Learn: tell whether three frames of a video are in order."
     paper = "https://arxiv.org/abs/1603.08561"
@@ -50,21 +54,23 @@ class FrameOrder(ClassificationPretext):
         return Clips(images.store, images.device, images.rows, self.settings.frame_gap)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """(5 * N, C, side, side). Equal dice give the five frames the same crop and the same colours."""
+        """Return (5 * N, C, side, side). Equal dice give a clip's five frames the same crop and colours."""
         frames = [batch | {"images": images} for images in batch["clip"].unbind(1)]
         return [torch.cat([self.crops(frame, Dice(dice.seeds))[0] for frame in frames])]
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        """The ordered tuples count twice, so that half of the answers are yes."""
+        """The ordered tuples count twice, so that the two classes are balanced."""
         grid = F.adaptive_avg_pool2d(self.model.maps(views[0])[-1], 4)
         frames = dict(zip("abcde", self.each_frame(grid.flatten(1)).chunk(5), strict=True))
-        scores = self.answer(torch.cat([torch.cat([frames[f] for f in three], dim=1) for three in TUPLES[:2] + TUPLES]))
-        in_order = torch.arange(len(scores), device=scores.device) < len(scores) // 2
-        return self.by_image(scores, in_order.long(), each=8)
+        triples = [torch.cat([frames[f] for f in three], dim=1) for three in TUPLES[:2] + TUPLES]  # 8 of (N, 3 * 256)
+        logits = self.answer(torch.cat(triples))
+        in_order = torch.arange(len(logits), device=logits.device) < len(logits) // 2
+        return self.by_image(logits, in_order.long(), each=8)
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        """The frame, of a, c and e, that the network would put between b and d."""
-        frames, scores = views[0].unflatten(0, (5, -1)), self.encode(views)[0].view(8, -1, 2).softmax(2)[..., 1]
+        """Show the frame, of a, c and e, that the network would put between b and d."""
+        frames = views[0].unflatten(0, (5, -1))
+        scores = self.encode(views)[0].view(8, -1, 2).softmax(2)[..., 1]  # (tuples, N)
         chosen = 2 * scores[[4, 0, 6]].argmax(0)
         between = frames[chosen, torch.arange(len(chosen), device=chosen.device)]
         return {"before": frames[1], "its choice": between, "after": frames[3], "right one": frames[2]}

@@ -22,6 +22,8 @@ from selftaught.views import Dice, Views, tiles
 
 @dataclass(frozen=True)
 class JigsawSettings(PretextSettings):
+    """These settings say how tiles are cut, and in how many ways they are shuffled."""
+
     permutations: Annotated[int, Between(2, 362_880)] = 64
     puzzles: Annotated[int, Between(1, 64)] = 4  # of each image; they share its tiles' features, so they cost little
     tile_scale: Share = 64 / 225  # a tile's side, as a share of the view's
@@ -31,18 +33,22 @@ class JigsawSettings(PretextSettings):
 
 @cache
 def distant_permutations(count: int) -> np.ndarray:
-    """(count, 9): each is the one of all 9! that differs in most places from the nearest before it, then from all."""
+    """Return (count, 9) permutations, each chosen for its Hamming distance from the nearest earlier one."""
     every = np.array(list(permutations(range(9))), np.uint8).T.copy()
-    nearest, total = np.full(every.shape[1], 9), np.zeros(every.shape[1], np.int64)
+    nearest = np.full(every.shape[1], 9)
+    total = np.zeros(every.shape[1], np.int64)  # the summed distance breaks ties
     chosen = [int(np.random.default_rng(0).integers(every.shape[1]))]
     while len(chosen) < count:
         distance = (every != every[:, chosen[-1], None]).sum(0, dtype=np.uint8)
-        nearest, total = np.minimum(nearest, distance), total + distance
+        nearest = np.minimum(nearest, distance)
+        total += distance
         chosen.append(int((nearest * 9 * count + total).argmax()))
     return every[:, chosen].T.astype(np.int64)
 
 
 class Jigsaw(ClassificationPretext):
+    """Jigsaw classifies the permutation that shuffled an image's 3 x 3 tiles."""
+
     name = "jigsaw"
     summary = "Jigsaw: tell which of a set of permutations shuffled an image's nine tiles."
     paper = "https://arxiv.org/abs/1603.09246"
@@ -58,34 +64,33 @@ class Jigsaw(ClassificationPretext):
 
     def __init__(self, model: Model, settings: JigsawSettings) -> None:
         super().__init__(model, settings)
-        self.choices, self.tile = (
-            settings.permutations,
-            model.side_at(settings.augment.view_scale * settings.tile_scale),
-        )
-        self.gap, narrow = round(settings.gap * self.tile), min(512, model.width // 4 + 1)
+        self.choices = settings.permutations
+        self.tile = model.side_at(settings.augment.view_scale * settings.tile_scale)
+        self.gap = round(settings.gap * self.tile)
+        narrow = min(512, model.width // 4 + 1)
         self.register_buffer("orders", torch.tensor(distant_permutations(settings.permutations)))
         self.each_tile = Head(model.width, [Layer(narrow)])
         self.answer = Head(9 * narrow, [Layer(8 * narrow), Layer(self.choices, norm="none", relu=False)])
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """The tiles in order, and each puzzle's permutation. The network sees each tile alone, so order is no cue."""
+        """Return the tiles in order, and each puzzle's label. The backbone sees each tile alone, so order is no cue."""
         layout = self.tile, self.gap, self.gap // 2
         x, dice = self.crops(batch, dice, tiles.span(*layout))
         cut = tiles.cut_tiles(x, dice, *layout)
-        return [
-            tiles.equalise(cut) if self.settings.equalise else cut,
-            dice.bits(self.settings.puzzles).T % self.choices,
-        ]
+        labels = dice.bits(self.settings.puzzles).T % self.choices  # (puzzles, N)
+        return [tiles.equalise(cut) if self.settings.equalise else cut, labels]
 
-    def shuffled(self, items: Tensor, answers: Tensor) -> Tensor:
-        """(9 * N, ...) to (puzzles * N, 9, ...)."""
-        images = torch.arange(answers.shape[1], device=items.device)[:, None]
-        return items.index_select(0, (self.orders[answers] * len(images) + images).flatten()).unflatten(0, (-1, 9))
+    def shuffled(self, items: Tensor, labels: Tensor) -> Tensor:
+        """Arrange tiles (9 * N, ...) into puzzles (puzzles * N, 9, ...), by the permutations numbered `labels`."""
+        images = torch.arange(labels.shape[1], device=items.device)[:, None]
+        rows = self.orders[labels] * len(images) + images  # (puzzles, N, 9)
+        return items.index_select(0, rows.flatten()).unflatten(0, (-1, 9))
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        cut, answers = views
-        scores = self.answer(self.shuffled(self.each_tile(self.model(cut)), answers).flatten(1))
-        return self.by_image(scores, answers.flatten(), each=self.settings.puzzles)
+        cut, labels = views
+        features = self.each_tile(self.model(cut))  # (9 * N, narrow)
+        logits = self.answer(self.shuffled(features, labels).flatten(1))  # (puzzles * N, choices)
+        return self.by_image(logits, labels.flatten(), each=self.settings.puzzles)
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         puzzles = self.shuffled(views[0], views[1][:1])

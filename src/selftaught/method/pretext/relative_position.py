@@ -18,6 +18,8 @@ from selftaught.views import Dice, Views, tiles
 
 @dataclass(frozen=True)
 class RelativePositionSettings(PretextSettings):
+    """These settings say how patches are cut, and which cues to their places are removed."""
+
     drop_colour: Share  # the share of patches that keep only one channel
     tile_scale: Share = 0.25  # a patch's side, as a share of the view's
     gap: Share = 0.5  # this and the next: as shares of a patch's side
@@ -26,6 +28,8 @@ class RelativePositionSettings(PretextSettings):
 
 
 class RelativePosition(ClassificationPretext):
+    """Context prediction classifies where a patch lies relative to the middle one of a 3 x 3 grid."""
+
     name = "relative-position"
     summary = "Context prediction: tell which of a patch's eight neighbours another patch is."
     paper = "https://arxiv.org/abs/1505.05192"
@@ -35,8 +39,9 @@ class RelativePosition(ClassificationPretext):
     @classmethod
     def defaults(cls, job: Job) -> RelativePositionSettings:
         """Colour fringes are finer than a small image's pixels, so there it drops colour less often."""
-        optim, batch = scaling.muon(job), scaling.batch_for(job, 64)
-        return RelativePositionSettings(Views(views=1, area=(0.7, 1.0)), optim, batch, 0.1 if job.small else 1.0)
+        augment = Views(views=1, area=(0.7, 1.0))
+        drop_colour = 0.1 if job.small else 1.0
+        return RelativePositionSettings(augment, scaling.muon(job), scaling.batch_for(job, 64), drop_colour)
 
     def __init__(self, model: Model, settings: RelativePositionSettings) -> None:
         super().__init__(model, settings)
@@ -48,15 +53,15 @@ class RelativePosition(ClassificationPretext):
         layout = self.tile, round(settings.gap * self.tile), round(settings.tile_jitter * self.tile)
         x, dice = self.crops(batch, dice, tiles.span(*layout))
         cut = tiles.cut_tiles(x, dice, *layout)
-        return [
-            tiles.drop_colour(tiles.equalise(cut) if settings.equalise else cut, dice.repeat(9), settings.drop_colour)
-        ]
+        if settings.equalise:
+            cut = tiles.equalise(cut)
+        return [tiles.drop_colour(cut, dice.repeat(9), settings.drop_colour)]
 
     def encode(self, views: list[Tensor]) -> Outputs:
         """The middle patch is paired with each of the others."""
-        features = self.model(views[0]).unflatten(0, (9, -1))
+        features = self.model(views[0]).unflatten(0, (9, -1))  # (9, N, width)
         around = torch.cat([features[:4], features[5:]])
-        pairs = torch.cat([features[4].expand_as(around), around], dim=2).flatten(0, 1)
+        pairs = torch.cat([features[4].expand_as(around), around], dim=2).flatten(0, 1)  # (8 * N, 2 * width)
         places = torch.arange(len(pairs), device=pairs.device) // around.shape[1]
         return self.by_image(self.answer(pairs), places, each=8)
 

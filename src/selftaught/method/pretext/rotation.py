@@ -13,6 +13,8 @@ from selftaught.views import Dice, Views
 
 
 class Rotation(ClassificationPretext):
+    """RotNet classifies which of four quarter turns an image was given."""
+
     name = "rotation"
     summary = "RotNet: tell which of four quarter turns an image was given."
     paper = "https://arxiv.org/abs/1803.07728"
@@ -39,7 +41,7 @@ class Rotation(ClassificationPretext):
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         x = views[0].unflatten(0, (4, -1))
-        asked = torch.stack([x[number % 4, number] for number in range(min(8, x.shape[1]))])
-        guesses = self.answer(self.model(asked)).argmax(1).tolist()
-        undone = [image.rot90(-turns, (1, 2)) for image, turns in zip(asked, guesses, strict=True)]
-        return {"turned": asked, "turned back": torch.stack(undone)}
+        turned = torch.stack([x[number % 4, number] for number in range(min(8, x.shape[1]))])
+        guesses = self.answer(self.model(turned)).argmax(1).tolist()
+        undone = [image.rot90(-turns, (1, 2)) for image, turns in zip(turned, guesses, strict=True)]
+        return {"turned": turned, "turned back": torch.stack(undone)}

@@ -22,10 +22,14 @@ from selftaught.views.render import Scene, local_range, render
 
 @dataclass(frozen=True)
 class SyntheticSettings(AdversarialSettings):
+    """These settings say where the rendered scenes come from."""
+
     renders: str | None = None  # a folder with image/, depth/, normal/ and optionally edge/; None draws simple shapes
 
 
 class Synthetic(Adversarial):
+    """This method learns geometry from rendered scenes, and adversarially aligns them with the real images."""
+
     name = "synthetic"
     summary = "Predict depth, normals and edges on renders, whose features a critic aligns with your images'."
     paper = "https://arxiv.org/abs/1711.09082"
@@ -34,7 +38,8 @@ class Synthetic(Adversarial):
 
     @classmethod
     def defaults(cls, job: Job) -> SyntheticSettings:
-        optim, batch = Optim("adamw", lr=1e-3, weight_decay=0.0, momentum=0.5), scaling.batch_for(job, 64)
+        optim = Optim("adamw", lr=1e-3, weight_decay=0.0, momentum=0.5)
+        batch = scaling.batch_for(job, 64)
         return SyntheticSettings(Views(views=1, area=(0.6, 1.0)), optim, batch, adversarial=3.0, critic_rate=1.0)
 
     def __init__(self, model: Model, settings: SyntheticSettings) -> None:
@@ -55,56 +60,61 @@ class Synthetic(Adversarial):
         return WithRenders(images, read_renders(folder, self.model.preprocessing.size))
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """Real crops and then renders, all grey, since colour would tell them apart; then the renders' truth."""
+        """Return real crops joined with renders, all grey lest colour tell them apart, and the renders' targets."""
         x, dice = self.crops(batch, dice)
         scene = self.crop_of(batch, dice) if "render" in batch else render(dice, x.shape[-1])
         grey = torch.cat([colour.luma(x), scene.image])
         return [grey.expand(-1, x.shape[1], -1, -1), scene.depth.clamp(min=1e-3).log(), scene.normals, scene.edges]
 
     def crop_of(self, batch: Batch, dice: Dice) -> Scene:
-        """Of the user's renders. They are never mirrored or turned, which would make their normals wrong."""
+        """Crop the user's renders. They are never mirrored or turned, which would make their normals wrong."""
         upright = replace(self.settings.augment, flip=0.0, turns=False, rotation=0.0)
         layers = [colour.luma(unit_range(batch[name])) for name in ("render", "depth", "edge") if name in batch]
         layers[1] = layers[1].masked_fill(layers[1] == 0, 1)  # no surface: as far as can be
-        stack, aspect = torch.cat([unit_range(batch["normal"]), *layers], dim=1), batch["render_aspect"]
-        crop = upright.move(stack, aspect.repeat(upright.views), dice, upright.area, self.sides[0])
+        stack = torch.cat([unit_range(batch["normal"]), *layers], dim=1)  # normal (3), image, depth, perhaps edge
+        crop = upright.move(stack, batch["render_aspect"].repeat(upright.views), dice, upright.area, self.sides[0])
         image, depth = crop[:, 3:4], crop[:, 4:5]
         edges = crop[:, 5:] > 0.25 if "edge" in batch else local_range(depth) > 0.1 * depth
         return Scene(image, depth, 2 * crop[:, :3] - 1, edges.float())
 
-    def criticise(self, features: Tensor) -> Outputs:
-        """(real, rendered). It reads the map's mean: cues too faint for any one place add up there."""
+    def discriminate(self, features: Tensor) -> Outputs:
+        """Return logits for the real and the rendered half. The critic reads a map's mean, where faint cues add up."""
         return self.by_image(*self.critic(features.mean((2, 3))).chunk(2))
 
     def encode(self, views: list[Tensor]) -> Outputs:
         """Both kinds pass together: batch norm on each alone would align them only in training."""
         both, log_depth, normals, edges = views
         features = self.model.maps(both)[-1]
-        depth_guess, normal_guess, edge_guess = self.decoder([features[len(edges) :]]).split([1, 3, 1], dim=1)
+        predicted = self.decoder([features[len(edges) :]])  # the renders' half: (N, 5, side, side)
+        depth_guess, normal_guess, edge_guess = predicted.split([1, 3, 1], dim=1)
         losses = balanced_edges(edge_guess, edges) + 5 * scale_invariant(depth_guess, log_depth)
-        return *self.by_image(losses + 10 * normal_error(normal_guess, normals)), *self.criticise(features)
+        return *self.by_image(losses + 10 * normal_error(normal_guess, normals)), *self.discriminate(features)
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
         losses, real, rendered = outputs
         return losses.mean() + self.settings.adversarial * (taken_for(True, rendered) + taken_for(False, real)).mean()
 
-    def judge(self, views: list[Tensor]) -> Outputs:
+    def critic_logits(self, views: list[Tensor]) -> Outputs:
         with torch.no_grad():
             features = self.model.maps(views[0])[-1]
-        return self.criticise(features)
+        return self.discriminate(features)
 
-    def guess(self, x: Tensor) -> Tensor:
+    def predict(self, x: Tensor) -> Tensor:
+        """Return (N, 5, side, side): the log depth, the normal's three components, and the edge logit."""
         return self.decoder(self.model.maps(x)[-1:])
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        rendered, normals = views[0].chunk(2)[1], views[2]
-        guesses = {"angle": self.guess(rendered)[:, 1:4], "trivial_angle": normals.mean(0, keepdim=True)}
-        return {
-            name: F.cosine_similarity(n, normals).clamp(-1, 1).acos().rad2deg().mean() for name, n in guesses.items()
-        }
+        both, _, normals, _ = views
+        _, rendered = both.chunk(2)
+
+        def angle(predicted: Tensor) -> Tensor:
+            return F.cosine_similarity(predicted, normals).clamp(-1, 1).acos().rad2deg().mean()
+
+        return {"angle": angle(self.predict(rendered)[:, 1:4]), "trivial_angle": angle(normals.mean(0, keepdim=True))}
 
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
-        (real, rendered), (on_real, guess) = views[0].chunk(2), self.guess(views[0]).chunk(2)
+        real, rendered = views[0].chunk(2)
+        on_real, guess = self.predict(views[0]).chunk(2)
         depth = guess[:, :1] - guess[:, :1].mean((2, 3), keepdim=True)
         return {
             "render": rendered,

@@ -14,10 +14,14 @@ from selftaught.method.projected import Decorrelated, ProjectedSettings
 
 @dataclass(frozen=True)
 class BarlowTwinsSettings(ProjectedSettings):
+    """These settings weigh the two terms of Barlow Twins' loss."""
+
     redundancy: NonNegative = 0.0051  # the weight of the correlations between dimensions
 
 
 class BarlowTwins(Decorrelated):
+    """Barlow Twins pushes the cross-correlation of two views' projections towards the identity."""
+
     name = "barlow-twins"
     summary = "Barlow Twins: make the cross-correlation of two views' projections the identity."
     paper = "https://arxiv.org/abs/2103.03230"
@@ -25,7 +29,8 @@ class BarlowTwins(Decorrelated):
 
     @classmethod
     def defaults(cls, job: Job) -> BarlowTwinsSettings:
-        batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
+        batch = scaling.batch_for(job, 2048)
+        width = scaling.head_width(job, 8192)
         lr = scaling.rate_for(batch, 8.0 if job.small else 1.6, 2048)
         return BarlowTwinsSettings(
             augment=scaling.byol_views(job),
@@ -36,7 +41,7 @@ class BarlowTwins(Decorrelated):
         )
 
     def pair_loss(self, a: Tensor, b: Tensor) -> Tensor:
-        """For each dimension. The paper's sum over thousands would overflow fp16, and suit no optimiser but LARS."""
+        """The loss is divided by the width. The paper's sum would overflow fp16, and suit no optimiser but LARS."""
         return barlow_twins(a, b, self.settings.redundancy) / a.shape[1]
 
     def chance(self) -> float:

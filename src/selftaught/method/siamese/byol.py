@@ -18,10 +18,14 @@ from selftaught.nets.heads import Layer, predictor
 
 @dataclass(frozen=True)
 class BYOLSettings(ProjectedSettings):
+    """These settings add the teacher's starting momentum, which rises to 1 over the run."""
+
     teacher_momentum: Share
 
 
 class BYOL(Projected):
+    """BYOL trains a student to predict its own moving average's projection of another view."""
+
     name = "byol"
     summary = "BYOL: predict a momentum teacher's projection of another view, without negatives."
     paper = "https://arxiv.org/abs/2006.07733"
@@ -41,16 +45,19 @@ class BYOL(Projected):
 
     def __init__(self, model: Model, settings: BYOLSettings) -> None:
         super().__init__(model, settings)
-        self.predictor, self.teacher = predictor(settings.output_width, self.hidden_width), frozen_copy(model)
+        self.predictor = predictor(settings.output_width, self.hidden_width)
+        self.teacher = frozen_copy(model)
 
     def layers(self) -> list[Layer]:
         return [Layer(self.hidden_width), Layer(self.settings.output_width, norm="none", relu=False)]
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return self.predictor(self.apart(self.model, views)), self.apart(self.teacher, views[:1])
+        predictions = self.predictor(self.apart(self.model, views))  # (views, batch, width)
+        targets = self.apart(self.teacher, views[:1])  # of the main views only
+        return predictions, targets
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        """The squared distance between unit vectors, 2 - 2 cos, for each of the two directions."""
+        """The loss is the squared distance between unit vectors, 2 - 2 cos, for each of the two directions."""
         return 2 * (2 + 2 * across_views(negative_cosine, *outputs))
 
     def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:

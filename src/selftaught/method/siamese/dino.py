@@ -25,6 +25,8 @@ from selftaught.nets.heads import Layer
 
 @dataclass(frozen=True)
 class DINOSettings(ContrastiveSettings):
+    """These settings describe DINO's prototypes and teacher. `temperature` is the student's."""
+
     prototypes: Annotated[int, Between(2, 2**20)]
     teacher_momentum: Share
     teacher_temperature: Temperature = 0.04
@@ -33,6 +35,8 @@ class DINOSettings(ContrastiveSettings):
 
 
 class DINO(Projected):
+    """DINO trains a student to match its teacher's distribution over prototypes. `model` is the teacher."""
+
     name = "dino"
     summary = "DINO: self-distillation from a centred, sharpened momentum teacher, with multi-crop."
     paper = "https://arxiv.org/abs/2104.14294"
@@ -41,8 +45,10 @@ class DINO(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> DINOSettings:
-        usual, vit = 64 if job.small else 1024, is_plain_vit(job.backbone)
-        batch, split = scaling.batch_for(job, usual), 0.4 if vit else 0.14
+        vit = is_plain_vit(job.backbone)
+        usual = 64 if job.small else 1024
+        batch = scaling.batch_for(job, usual)
+        split = 0.4 if vit else 0.14  # the share of the image that divides local crops from main ones
         crops = replace(scaling.byol_views(job), area=(split, 1.0), local_views=8, local_area=(0.05, split))
         return DINOSettings(
             augment=scaling.byol_views(job) if job.small else crops,
@@ -76,12 +82,15 @@ class DINO(Projected):
         return self.together(self.student, views), targets
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        student = unit(outputs[0]) @ unit(thawed(self.prototypes.weight, progress)).T / self.settings.temperature
-        teacher = (self.teacher_scores(unit(outputs[1])) - self.centre) / self.settings.teacher_temperature
+        z, targets = map(unit, outputs)  # each (views, batch, width)
+        prototypes = unit(thawed(self.prototypes.weight, progress))
+        student = z @ prototypes.T / self.settings.temperature  # (views, batch, prototypes)
+        teacher = (self.teacher_scores(targets) - self.centre) / self.settings.teacher_temperature
         return across_views(soft_cross_entropy, student, teacher.softmax(2))
 
     @torch.no_grad()
     def teacher_scores(self, z: Tensor) -> Tensor:
+        """Return the dot products of projections with the teacher's unit prototypes."""
         return z @ unit(self.teacher_prototypes.weight).T
 
     def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:

@@ -23,6 +23,8 @@ from selftaught.nets.heads import Head, Layer
 
 @dataclass(frozen=True)
 class SimSiamSettings(ProjectedSettings):
+    """These settings choose among the variants that SimSiam's paper compares."""
+
     head_layers: Annotated[int, Between(1, 8)] = 3
     stop_gradient: bool = True
     predictor: Literal["constant", "decayed", "frozen", "none"] = "constant"  # the first two are of its rate
@@ -42,6 +44,8 @@ class SimSiamSettings(ProjectedSettings):
 
 
 class SimSiam(Projected):
+    """SimSiam predicts each view's projection from another view, with one network and a stop-gradient."""
+
     name = "simsiam"
     summary = "SimSiam: a predictor and a stop-gradient, with no negatives and no teacher."
     paper = "https://arxiv.org/abs/2011.10566"
@@ -52,10 +56,10 @@ class SimSiam(Projected):
     def defaults(cls, job: Job) -> SimSiamSettings:
         usual = 64 if job.small else 512
         batch = scaling.batch_for(job, usual)
-        lr, decay = scaling.rate_for(batch, 0.1, usual), 5e-4 if job.small else 1e-4
+        lr = scaling.rate_for(batch, 0.1, usual)
         return SimSiamSettings(
             augment=scaling.moco_views(job),
-            optim=Optim("sgd", lr, decay, warmup=0.0, decay_all=True),
+            optim=Optim("sgd", lr, weight_decay=5e-4 if job.small else 1e-4, warmup=0.0, decay_all=True),
             batch_size=batch,
             hidden_width=None,
             output_width=min(2048, 2 * job.width),
@@ -84,12 +88,11 @@ class SimSiam(Projected):
             self.bank = Bank(images, self.settings.output_width)
 
     def groups(self) -> list[Group]:
-        own = Group(
-            list(self.predictor.parameters()),
-            self.settings.predictor_rate,
-            scheduled=self.settings.predictor == "decayed",
-        )
-        return self.all_but(self.predictor) + [own] * (self.settings.predictor != "frozen")
+        groups = self.all_but(self.predictor)
+        if self.settings.predictor != "frozen":
+            scheduled = self.settings.predictor == "decayed"
+            groups.append(Group(list(self.predictor.parameters()), self.settings.predictor_rate, scheduled))
+        return groups
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
         z = self.apart(self.model, views)
@@ -112,7 +115,8 @@ class SimSiam(Projected):
         if self.settings.target_momentum:
             self.bank.update(batch["index"], outputs[1][1], self.settings.target_momentum)
         if self.settings.alternation > 1:
-            follow(self.earlier, self.model, momentum=(self.steps.add_(1) % self.settings.alternation > 0).float())
+            keep = self.steps.add_(1) % self.settings.alternation > 0  # or else copy the weights
+            follow(self.earlier, self.model, momentum=keep.float())
 
     def measures(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> dict[str, Tensor]:
         return output_rank(outputs[1][0])

@@ -22,6 +22,8 @@ from selftaught.nets.heads import Layer, predictor
 
 @dataclass(frozen=True)
 class SwAVSettings(ContrastiveSettings):
+    """These settings describe SwAV's prototypes, and how views are assigned to them."""
+
     prototypes: Annotated[int, Between(2, 2**20)]
     queue: Annotated[int, Between(0, 2**20)]  # earlier projections that share the prototypes out with a small batch
     queue_start: Share = 0.075  # share of the run; before it, the projections change too fast
@@ -31,6 +33,8 @@ class SwAVSettings(ContrastiveSettings):
 
 
 class SwAV(Projected):
+    """SwAV clusters the views of a batch online, and predicts each view's cluster from the others."""
+
     name = "swav"
     summary = "SwAV: swapped prediction of cluster assignments, with Sinkhorn, multi-crop and a queue."
     paper = "https://arxiv.org/abs/2006.09882"
@@ -38,13 +42,13 @@ class SwAV(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> SwAVSettings:
-        batch, prototypes = scaling.batch_for(job, 4096), min(3000, max(32, job.images // (800 if job.small else 400)))
+        batch = scaling.batch_for(job, 4096)
+        lr = scaling.rate_for(batch, 8.5 if job.small else 4.8, 4096)
+        prototypes = min(3000, max(32, job.images // (800 if job.small else 400)))
         crops = replace(scaling.simclr_views(job), area=(0.14, 1.0), local_views=0 if job.small else 6)
         return SwAVSettings(
             augment=crops,
-            optim=Optim(
-                "lars", scaling.rate_for(batch, 8.5 if job.small else 4.8, 4096), weight_decay=1e-6, warmup=0.1
-            ),
+            optim=Optim("lars", lr, weight_decay=1e-6, warmup=0.1),
             batch_size=batch,
             hidden_width=None,
             output_width=128,
@@ -70,16 +74,19 @@ class SwAV(Projected):
         return self.predictor(z), z[: self.settings.augment.views]
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        settings, prototypes = self.settings, thawed(self.prototypes, progress)
+        settings = self.settings
+        prototypes = thawed(self.prototypes, progress)
 
         def assign(z: Tensor, queue: Queue) -> Tensor:
             in_use = (queue.owners >= 0) & (progress >= settings.queue_start)
             present = torch.cat([in_use.new_ones(len(z)), in_use])
-            return sinkhorn(torch.cat([unit(z), queue.keys]) @ prototypes.T, settings.epsilon, present)[: len(z)]
+            scores = torch.cat([unit(z), queue.keys]) @ prototypes.T  # (batch + queue, prototypes)
+            return sinkhorn(scores, settings.epsilon, present)[: len(z)]
 
         with torch.set_grad_enabled(torch.is_grad_enabled() and not settings.stop_gradient):
             codes = list(map(assign, outputs[1], self.queues))
-        return across_views(soft_cross_entropy, unit(outputs[0]) @ prototypes.T / settings.temperature, codes)
+        logits = unit(outputs[0]) @ prototypes.T / settings.temperature  # (views, batch, prototypes)
+        return across_views(soft_cross_entropy, logits, codes)
 
     def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:
         self.prototypes.copy_(unit(self.prototypes))

@@ -24,6 +24,8 @@ from selftaught.views.targets import move_boxes, move_masks
 
 @dataclass(frozen=True)
 class DenseSettings(FinetuneSettings):
+    """These settings refuse the augmentations that masks and boxes cannot follow."""
+
     binary: bool = False  # every value of a mask but 0 is one class, as when the values number the objects
 
     def __post_init__(self) -> None:
@@ -34,6 +36,8 @@ class DenseSettings(FinetuneSettings):
 
 
 class Dense(Finetune):
+    """A dense task fine-tunes on targets that have places, and so must move with each crop."""
+
     epochs = 50
     settings: DenseSettings
 
@@ -44,20 +48,22 @@ class Dense(Finetune):
     @classmethod
     def defaults(cls, job: Job) -> DenseSettings:
         """The new layers learn quickly, and a trained backbone gently."""
-        optim = Optim(
-            "adamw", lr=1e-3, weight_decay=0.05, warmup=0.1, backbone_rate=1.0 if job.start == "random" else 0.2
-        )
+        rate = 1.0 if job.start == "random" else 0.2
+        optim = Optim("adamw", lr=1e-3, weight_decay=0.05, warmup=0.1, backbone_rate=rate)
         augment = replace(MILD, area=(0.5, 1.0))
         return DenseSettings(augment, optim, job.batch(8), freeze_norm=job.start == "trained", label_smoothing=0.0)
 
     def crop(self, batch: Batch, dice: Dice) -> tuple[Tensor, Boxes, Tensor]:
-        """The view, and where it lies: equal dice give equal places."""
-        augment, aspect = self.settings.augment, batch["aspect"]
-        x = augment.move(unit_range(batch["images"]), aspect, dice, augment.area, self.options.side)
-        return augment.distort(x, dice), *augment.place(aspect, Dice(dice.seeds), augment.area)
+        """Return the views, where each was cropped, and whether each was transposed."""
+        augment = self.settings.augment
+        x = augment.move(unit_range(batch["images"]), batch["aspect"], dice, augment.area, self.options.side)
+        crops, transposed = augment.place(batch["aspect"], Dice(dice.seeds), augment.area)  # the same draws again
+        return augment.distort(x, dice), crops, transposed
 
 
 class Segment(Dense):
+    """Segmentation trains a class for every pixel, by cross-entropy."""
+
     name = "segment"
     summary = "A class for every pixel, by a feature pyramid and torchvision's FCN head."
     task_net: Segmenter
@@ -71,8 +77,9 @@ class Segment(Dense):
         return [x, move_masks(batch["targets"], crops, transposed, self.options.side).long()]
 
     def encode(self, views: list[Tensor]) -> Tensor:
-        """(2, batch): each image's summed loss, and its number of pixels that count."""
-        (x, masks), smoothing = views, self.settings.label_smoothing
+        """Return (2, batch): each image's summed loss, and its number of labelled pixels."""
+        x, masks = views
+        smoothing = self.settings.label_smoothing
         scores = widen(self.task_net(x, x.shape[2:]))
         losses = F.cross_entropy(scores, masks, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing)
         return torch.stack([losses, masks != IGNORED]).sum((2, 3))
@@ -82,6 +89,8 @@ class Segment(Dense):
 
 
 class Detect(Dense):
+    """Detection trains boxes and their classes, by FCOS's losses."""
+
     name = "detect"
     summary = "Boxes, by a feature pyramid and torchvision's FCOS head."
     fixed_shapes = False  # torchvision matches each image's own number of boxes

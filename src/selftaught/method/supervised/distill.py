@@ -23,6 +23,8 @@ from selftaught.views import Dice, resize, unit_range
 
 @dataclass(frozen=True)
 class DistillSettings(FinetuneSettings):
+    """These settings soften the teacher's classes, and weigh true labels against them."""
+
     temperature: Temperature = 1.0
     label_weight: Share = 0.1  # of true labels against the teacher's, where there are any
 
@@ -32,6 +34,8 @@ class DistillSettings(FinetuneSettings):
 
 
 class Distill(Finetune):
+    """Distillation trains `model` to give a frozen teacher's classes, or its features if it has no classes."""
+
     name = "distill"
     summary = "Teach a student a teacher's classes or features, on unlabelled images."
     public_start = True
@@ -41,7 +45,7 @@ class Distill(Finetune):
     def defaults(cls, job: Job) -> DistillSettings:
         lr = {"random": 0.04, "trained": 0.01, "adapted": 0.003}[job.start]
         optim = Finetune.defaults(job).optim if job.needs_low_lr else replace(USUAL["muon"], lr=lr)
-        # The teacher knows whole images. Its answers on small crops cost the student several points.
+        # Crops are large: the teacher's outputs for small ones cost the student several points.
         return DistillSettings(replace(MILD, area=(0.8, 1.0)), optim, job.batch(64), label_smoothing=0.0)
 
     def __init__(self, model: Model, settings: DistillSettings, teacher: Model) -> None:
@@ -53,13 +57,15 @@ class Distill(Finetune):
             model.set_classes(teacher.classes)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        augment, sides = self.settings.augment, (self.model.preprocessing.size, self.teacher.preprocessing.size)
-        dice, aspect = dice.repeat(augment.views), batch["aspect"].repeat(augment.views)
+        augment = self.settings.augment
+        sides = self.model.preprocessing.size, self.teacher.preprocessing.size
+        dice = dice.repeat(augment.views)
+        aspect = batch["aspect"].repeat(augment.views)
         crop = augment.move(unit_range(batch["images"]), aspect, dice, augment.area, max(sides))
         return [augment.distort(resize(crop, sides[0]), dice), resize(crop, sides[1])]
 
     def encode(self, views: list[Tensor]) -> Tensor:
-        """(2 * views, batch, classes or the teacher's width): the student's, then the teacher's."""
+        """Return (2 * views, batch, classes or the teacher's width): the student's outputs, then the teacher's."""
         with torch.no_grad():
             target = self.teacher.logits(views[1]) if self.teacher.classes else self.teacher(views[1])
         return torch.cat([self.model.logits(views[0]), target]).unflatten(0, (2 * self.settings.augment.views, -1))

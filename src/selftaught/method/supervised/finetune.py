@@ -22,6 +22,8 @@ STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.
 
 @dataclass(frozen=True)
 class FinetuneSettings(Settings):
+    """These settings say how much of a pretrained network is kept, and how quickly each part moves."""
+
     head_layer: Annotated[int, Between(0)] = 0  # layers of the projection head to keep under the classifier
     layer_decay: Share = 1.0  # each block's rate, as a share of the next one's
     freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
@@ -29,6 +31,8 @@ class FinetuneSettings(Settings):
 
 
 class Finetune(Method):
+    """Fine-tuning trains the backbone and a classifier on labelled images."""
+
     name = "finetune"
     summary = "Train the whole network on labels, starting from a linear probe."
     paper = "https://arxiv.org/abs/2006.10029"
@@ -53,10 +57,9 @@ class Finetune(Method):
 
     def groups(self) -> list[Group]:
         rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
-        layers = [
-            Group(block, rate * decay**depth) for depth, block in enumerate(reversed(blocks(self.model.backbone)))
-        ]
-        return [*layers, *super().groups()[1:]]
+        last_first = reversed(blocks(self.model.backbone))
+        _, heads = super().groups()
+        return [*(Group(block, rate * decay**depth) for depth, block in enumerate(last_first)), heads]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -70,7 +73,10 @@ class Finetune(Method):
 
 
 def blocks(net: nn.Module) -> list[list[nn.Parameter]]:
-    """Trainable parameters from input to output, split wherever the numbered block (`layer2.1`, `blocks.7`) changes."""
+    """Group the trainable parameters by numbered block (`layer2.1`, `blocks.7`), from input to output.
+
+    timm's `group_matcher` cannot serve: only its own models have one, and it splits them elsewhere.
+    """
 
     def block(item: tuple[str, nn.Parameter]) -> str:
         return match[0] if (match := re.match(r"(.*?\.)??\d+\.(blocks\.\d+\.)?", item[0])) else ""

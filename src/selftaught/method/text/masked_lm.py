@@ -21,10 +21,14 @@ from selftaught.views import Dice
 
 @dataclass(frozen=True)
 class MaskedLMSettings(TextSettings):
+    """These settings give the share of a sentence's tokens that are predicted."""
+
     mask_ratio: Annotated[float, Between(0.01, 0.99)] = 0.15
 
 
 class MaskedLM(TextMethod):
+    """Masked language modelling hides some of a sentence's tokens, and predicts them from the rest."""
+
     name = "masked-lm"
     summary = "BERT's masked tokens, on a text file: adapt a Hugging Face encoder to your words."
     paper = "https://arxiv.org/abs/1810.04805"
@@ -49,20 +53,24 @@ class MaskedLM(TextMethod):
         self.register_buffer("special", torch.tensor([-1, *model.tokeniser.all_special_ids]), persistent=False)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """The tokens as shown; the chosen places; and what was there, or -1 where a short sentence has fewer."""
-        tokens, ratio = batch["tokens"][:, 0], self.settings.mask_ratio
-        length, words = tokens.shape[1], ~torch.isin(tokens, self.special)
-        places = (dice.uniform(length) + ~words).argsort(dim=1, stable=True)[:, : int(ratio * length) + 1]
+        """Return the corrupted tokens, the chosen places, and the true tokens there (-1 pads a short sentence)."""
+        ratio = self.settings.mask_ratio
+        tokens = batch["tokens"][:, 0]  # (batch, length)
+        words = ~torch.isin(tokens, self.special)
+        most = int(ratio * tokens.shape[1]) + 1
+        places = (dice.uniform(tokens.shape[1]) + ~words).argsort(dim=1, stable=True)[:, :most]  # words sort first
         count = (ratio * words.sum(1) + 0.5).floor().clamp(min=1)
-        chosen = (torch.arange(places.shape[1], device=tokens.device) < count[:, None]) & words.gather(1, places)
+        chosen = (torch.arange(most, device=tokens.device) < count[:, None]) & words.gather(1, places)
+        truth = tokens.gather(1, places)  # (batch, most)
+
         # Of those, 80% become the mask, 10% a random token, and 10% stay.
-        truth, fate = tokens.gather(1, places), dice.uniform(places.shape[1])
-        shown = torch.where(fate < 0.9, dice.bits(places.shape[1]) % len(self.model.tokeniser), truth)
+        fate = dice.uniform(most)
+        shown = torch.where(fate < 0.9, dice.bits(most) % len(self.model.tokeniser), truth)
         shown = torch.where(chosen, shown.masked_fill(fate < 0.8, self.model.tokeniser.mask_token_id), truth)
         return [tokens.scatter(1, places, shown), places, truth.masked_fill(~chosen, -1)]
 
     def predict(self, tokens: Tensor, places: Tensor) -> Tensor:
-        """Scores at `places` alone: over the whole vocabulary, the head would cost half as much as the encoder."""
+        """Return logits at `places` alone. At every token, the head would cost half as much as the encoder."""
 
         def narrow(module: Any, inputs: Any, output: Any) -> None:
             output.last_hidden_state = take(output.last_hidden_state, places)
@@ -71,7 +79,7 @@ class MaskedLM(TextMethod):
             return self.model.net(**self.model.inputs(tokens)).logits
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Each sentence's summed loss, and its number of chosen tokens."""
+        """Return each sentence's summed loss, and its number of chosen tokens."""
         tokens, places, truth = views
         logits = widen(self.predict(tokens, places)).flatten(0, 1)
         losses = F.cross_entropy(logits, truth.flatten(), ignore_index=-1, reduction="none")
@@ -84,7 +92,8 @@ class MaskedLM(TextMethod):
         return {"loss": self.loss(self.encode(views), batch, torch.ones(()))}
 
     def examples(self, views: list[Tensor]) -> list[tuple[str, str]]:
-        (tokens, places, truth), decode = views, self.model.tokeniser.decode
+        tokens, places, truth = views
+        decode = self.model.tokeniser.decode
         guesses = torch.where(truth >= 0, self.predict(tokens, places).argmax(2), tokens.gather(1, places))
         pairs = zip(tokens, tokens.scatter(1, places, guesses), strict=True)
         return [

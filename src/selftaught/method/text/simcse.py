@@ -20,10 +20,14 @@ from selftaught.views import Dice
 
 @dataclass(frozen=True)
 class SimCSESettings(TextSettings):
+    """These settings add the temperature of SimCSE's contrastive loss."""
+
     temperature: Temperature = 0.05
 
 
 class SimCSE(TextMethod):
+    """SimCSE contrasts sentence vectors within a batch. The positive is a partner, or the sentence again."""
+
     name = "simcse"
     summary = "SimCSE, on a text file or on pairs: sentence vectors from a Hugging Face encoder."
     paper = "https://arxiv.org/abs/2104.08821"
@@ -54,7 +58,7 @@ class SimCSE(TextMethod):
         require(drops or len(text.rows[0]) > 1, f"{problem} Give pairs, or choose another --backbone.")
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
-        """(sentences in a row, batch, length). A lone sentence comes twice, and dropout makes the two differ."""
+        """Return (sentences in a row, batch, length). A lone sentence comes twice, and dropout makes the two differ."""
         tokens = batch["tokens"].transpose(0, 1)
         return [tokens.expand(2, -1, -1) if len(tokens) == 1 else tokens]
 
@@ -68,6 +72,7 @@ class SimCSE(TextMethod):
         return info_nce(z[0], z[1], index, z[1:].flatten(0, 1), owners, self.settings.temperature)
 
     def cosines(self, views: list[Tensor]) -> Tensor:
+        """Return the cosines (batch, batch) between the rows' first sentences."""
         z = unit(self.model(views[0][0]))
         return z @ z.T
 
@@ -76,7 +81,7 @@ class SimCSE(TextMethod):
         return {"cosine": (cosines.sum() - len(cosines)) / max(1, cosines.numel() - len(cosines))}
 
     def examples(self, views: list[Tensor]) -> list[tuple[str, str]]:
-        """The sentences that have the closest neighbours in the batch, and those."""
+        """Pair each sentence with its nearest later one in the batch, the closest pairs first."""
         sentences = [self.model.tokeniser.decode(row[row >= 0], skip_special_tokens=True) for row in views[0][0]]
         cosines, nearest = self.cosines(views).triu(1).max(1)
         return [(sentences[row], sentences[nearest[row]]) for row in cosines.argsort(descending=True)]
