@@ -10,13 +10,15 @@ from torch import Tensor
 from selftaught.losses.vectors import mean_by_blocks, unit, widen
 
 Similarity = Literal["cosine", "euclidean", "dot"]
-# From each view's similarity to its partners (N, views - 1) and to other images (N, M), one loss for each view.
-# A similarity of minus infinity marks a place that holds no negative.
 Rule = Callable[[Tensor, Tensor], Tensor]
 
 
 def contrast(z: Tensor, rule: Rule, similarity: Similarity = "cosine", targets: Tensor | None = None) -> Tensor:
-    """Return the mean of `rule` over the views in `z`, each compared with all of `targets`, which default to `z`."""
+    """Return the mean of `rule` over the views in `z`, each compared with all of `targets`, which default to `z`.
+
+    A rule takes each view's similarities to its partners (N, views - 1) and to other images (N, M), and returns one
+    loss for each view. A similarity of minus infinity marks a place that holds no negative.
+    """
     views, batch, _ = z.shape
     scale = unit if similarity == "cosine" else widen
     anchors, others = (scale(x).flatten(0, 1) for x in (z, z if targets is None else targets))

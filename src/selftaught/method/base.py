@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from selftaught.data.batches import Batch, Images
 from selftaught.method.limits import Between, Limited
@@ -95,6 +95,16 @@ class Method(Trainable):
 
     def check_data(self, images: Tensor) -> None:
         """Refuse a sample of the user's images, before training starts, if the method cannot learn from them."""
+
+    def kept_in_eval(self) -> list[nn.Module]:
+        """Return the modules that stay in evaluation mode while the rest train."""
+        return []
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.kept_in_eval():
+            module.eval()
+        return self
 
     def needs_calibration(self) -> bool:
         """Tell whether batch norm's statistics come from views, and must be measured again on whole images."""

@@ -1,14 +1,12 @@
 """Limits on settings, which are declared in a field's type: `clusters: Annotated[int, Between(2, 1000)]`."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, get_type_hints
+from typing import Annotated, NamedTuple, get_type_hints
 
 from selftaught.settings import within
 
 
-@dataclass(frozen=True)
-class Between:
+class Between(NamedTuple):
     """A setting must lie from `low` to `high`, inclusive."""
 
     low: float

@@ -19,9 +19,11 @@ def frozen_copy(net: Net) -> Net:
 
 
 def follow(teacher: nn.Module, student: nn.Module, momentum: float | Tensor) -> None:
-    """Move the teacher's weights towards the student's. It keeps its own batch-norm statistics."""
+    """Move the teacher's weights towards the student's. It keeps its own batch-norm statistics.
+
+    `torch._foreach_lerp_` rounds differently, which would change the weights of seeded runs.
+    """
     weights: list[Tensor] = list(teacher.parameters())
-    # torch._foreach_lerp_ rounds differently, which would change the weights of every seeded run.
     gaps = torch._foreach_sub(list(student.parameters()), weights)
     torch._foreach_mul_(gaps, 1 - momentum)
     torch._foreach_add_(weights, gaps)

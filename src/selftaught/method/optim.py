@@ -2,30 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from selftaught.settings import within
+from selftaught.method.limits import Between, Limited, NonNegative
 
 
 @dataclass(frozen=True)
-class Optim:
+class Optim(Limited):
     """These settings describe an optimiser and the schedule of its learning rate."""
 
     optimizer: Literal["sgd", "adamw", "lars", "muon"]
-    lr: float
-    weight_decay: float  # of matrices and kernels; biases and norms get none, unless `decay_all`
-    momentum: float = 0.9
-    vector_lr: float = 2e-3  # Muon leaves biases, norms and embeddings to AdamW, at this rate
-    backbone_rate: float = 1.0  # the backbone's rate, as a share of the heads'
-    warmup: float = 0.05  # share of the run
+    lr: NonNegative
+    weight_decay: NonNegative  # of matrices and kernels; biases and norms get none, unless `decay_all`
+    momentum: Annotated[float, Between(0, 0.9999)] = 0.9
+    vector_lr: NonNegative = 2e-3  # Muon leaves biases, norms and embeddings to AdamW, at this rate
+    backbone_rate: NonNegative = 1.0  # the backbone's rate, as a share of the heads'
+    warmup: Annotated[float, Between(0, 0.9999)] = 0.05  # share of the run
     schedule: Literal["linear", "cosine", "constant", "step"] = "cosine"
     decay_all: bool = False
-    beta2: float = 0.999  # AdamW's
-    clip: float = 0.0  # the largest norm of each tensor's gradient; 0 is no limit
-
-    def __post_init__(self) -> None:
-        within(self, 0, math.inf, "lr", "weight_decay", "vector_lr", "backbone_rate", "clip")
-        within(self, 0, 0.9999, "momentum", "warmup", "beta2")
+    beta2: Annotated[float, Between(0, 0.9999)] = 0.999  # AdamW's
+    clip: NonNegative = 0.0  # the largest norm of each tensor's gradient; 0 is no limit
 
     def switched_to(self, optimizer: str) -> "Optim":
         """Return the usual settings of another optimiser on this schedule, since rates do not carry over."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Annotated
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,25 +14,23 @@ from selftaught.losses.contrastive import Similarity
 from selftaught.losses.vectors import unit, widen
 from selftaught.method.base import Method, Settings
 from selftaught.method.limits import Between, Temperature, Width
+from selftaught.method.memory import Bank
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ProjectedSettings(Settings):
     """These settings add the widths of a projection head."""
 
-    hidden_width: Annotated[int | None, Between(1, 65536)]  # of the head; None takes the backbone's width
-    output_width: Width
+    hidden_width: Annotated[int | None, Between(1, 65536)] = None  # of the head; None takes the backbone's width
+    output_width: Width = 128
+    fewest_views = 2  # that the method needs of each image; this is no field, so --set cannot change it
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        least = self.fewest_views()
+        least = self.fewest_views
         require(self.all_views >= least, f"This method compares views. Use --set views={least}, or more.")
-
-    def fewest_views(self) -> int:
-        """Return the number of views of each image that the method needs."""
-        return 2
 
     @property
     def all_views(self) -> int:
@@ -75,6 +74,22 @@ class Projected(Method):
     def each(self, views: list[Tensor]) -> list[Tensor]:
         """Split views into one (batch, channels, side, side) tensor each, the main ones first."""
         return [view for x in views for view in x.split(len(views[0]) // self.settings.augment.views)]
+
+
+class Banked(Projected):
+    """Such a method can keep a memory bank, which starts from the network's projections of the whole images."""
+
+    has_bank = True
+
+    def allocate(self, images: int) -> None:
+        if self.has_bank:
+            self.bank = Bank(images, self.settings.output_width)
+
+    def needs_refresh(self, epoch: int) -> bool:
+        return epoch == 0 and self.has_bank
+
+    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
+        self.bank.fill(self.model.head(features))
 
 
 class Decorrelated(Projected):

@@ -1,6 +1,6 @@
 """What the training loop needs of anything that it trains. That knows nothing of devices, precision or files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ class Trainable(nn.Module):
     epochs: ClassVar[int] = 100  # when the user gives no budget
     fixed_shapes: bool = True  # and no waiting on the host, so that a step can be compiled and replayed
     shared_norm: bool = True  # on GPUs, batch norm sees the images of all processes
+    left_out: Sequence[nn.Module | nn.Parameter] = ()  # parts that `groups` leaves out, such as a teacher
     model: Any  # what the user gets
     settings: Any  # with an `optim` and a `batch_size`
 
@@ -105,13 +106,13 @@ class Trainable(nn.Module):
 
     def groups(self) -> list[Group]:
         """Return the parameters to train, grouped by learning rate."""
-        return self.all_but()
+        return self.all_but(*self.left_out)
 
     def all_but(self, *others: nn.Module | nn.Parameter) -> list[Group]:
         """Return the trainable weights outside `others` in two groups: those of backbones, then the rest."""
-        left_out = {p for other in others for p in (other.parameters() if isinstance(other, nn.Module) else [other])}
+        skipped = {p for other in others for p in (other.parameters() if isinstance(other, nn.Module) else [other])}
         backbone = {p for module in self.modules() if isinstance(module, Model) for p in module.backbone.parameters()}
-        trained = [weight for weight in self.parameters() if weight.requires_grad and weight not in left_out]
+        trained = [weight for weight in self.parameters() if weight.requires_grad and weight not in skipped]
         return [
             Group([weight for weight in trained if weight in backbone], self.settings.optim.backbone_rate),
             Group([weight for weight in trained if weight not in backbone]),

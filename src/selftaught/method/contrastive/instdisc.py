@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +13,7 @@ from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.limits import Between, Share
-from selftaught.method.memory import Bank
-from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.method.projected import Banked, ContrastiveSettings
 from selftaught.nets.heads import Layer
 
 
@@ -26,12 +24,10 @@ class InstDiscSettings(ContrastiveSettings):
     loss: Literal["nce", "softmax"] = "nce"  # against sampled rows, or against the whole bank
     negatives: Annotated[int, Between(1, 2**20)] = 4096  # rows sampled for NCE
     bank_momentum: Share = 0.5
-
-    def fewest_views(self) -> int:
-        return 1
+    fewest_views = 1
 
 
-class InstDisc(Projected):
+class InstDisc(Banked):
     """InstDisc matches one view of each image to that image's row in a memory bank."""
 
     name = "instdisc"
@@ -46,8 +42,6 @@ class InstDisc(Projected):
             augment=replace(scaling.INSTDISC_VIEWS, views=1),
             optim=scaling.stepped_sgd(0.01 if job.small else 0.03, 5e-4 if job.small else 1e-4),
             batch_size=scaling.batch_for(job, 256),
-            hidden_width=None,
-            output_width=128,
             temperature=0.1 if job.small else 0.07,
             negatives=min(4096, job.images),
         )
@@ -55,15 +49,6 @@ class InstDisc(Projected):
     def layers(self) -> list[Layer]:
         """The head ends in batch norm. Without it all projections start alike, and only flee the bank's mean."""
         return [Layer(self.settings.output_width, norm="plain", relu=False)]
-
-    def allocate(self, images: int) -> None:
-        self.bank = Bank(images, self.settings.output_width)
-
-    def needs_refresh(self, epoch: int) -> bool:
-        return epoch == 0
-
-    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
-        self.bank.fill(self.model.head(features))
 
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
         rows = self.bank.rows  # (images, width)

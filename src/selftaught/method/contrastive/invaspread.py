@@ -28,8 +28,6 @@ class InvaSpread(Projected):
             augment=scaling.INSTDISC_VIEWS,
             optim=scaling.stepped_sgd(0.03, 5e-4),
             batch_size=scaling.batch_for(job, 128),
-            hidden_width=None,
-            output_width=128,
             temperature=0.1,
         )
 

@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +14,8 @@ from selftaught.losses.siamese import across_views
 from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.limits import Between, Share
-from selftaught.method.memory import Bank, Queue, follow, frozen_copy
-from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.method.memory import Queue, follow, frozen_copy
+from selftaught.method.projected import Banked, ContrastiveSettings
 from selftaught.model import Model
 from selftaught.nets.backbones import with_layer_norm
 from selftaught.nets.heads import Layer
@@ -36,7 +35,7 @@ class MoCoSettings(ContrastiveSettings):
     symmetric: bool = False  # every main view gives keys, not just the first
 
 
-class MoCoV1(Projected):
+class MoCoV1(Banked):
     """MoCo v1 contrasts each query with its own key and a queue of older keys, all from a momentum encoder."""
 
     name = "moco-v1"
@@ -52,8 +51,6 @@ class MoCoV1(Projected):
             augment=scaling.INSTDISC_VIEWS,
             optim=scaling.stepped_sgd(0.03 * min(1, batch / 128), 5e-4 if job.small else 1e-4),
             batch_size=batch,
-            hidden_width=None,
-            output_width=128,
             temperature=0.1 if job.small else 0.07,
             negatives=scaling.queue_size(job, 65536),
             teacher_momentum=scaling.teacher_momentum(job, batch, 0.999),
@@ -61,6 +58,7 @@ class MoCoV1(Projected):
 
     def __init__(self, model: Model, settings: MoCoSettings) -> None:
         super().__init__(model, settings)
+        self.has_bank = settings.dictionary == "bank"
         self.shared_norm = settings.batch_norm in ("global", "layer")
         if settings.batch_norm == "layer":
             model.architecture = replace(model.architecture, layer_norm=True)
@@ -75,16 +73,6 @@ class MoCoV1(Projected):
         hidden = [Layer(self.hidden_width, norm="none")] * (self.settings.head == "nonlinear")
         return [*hidden, Layer(self.settings.output_width, norm="none", relu=False)]
 
-    def allocate(self, images: int) -> None:
-        if self.settings.dictionary == "bank":
-            self.bank = Bank(images, self.settings.output_width)
-
-    def needs_refresh(self, epoch: int) -> bool:
-        return epoch == 0 and self.settings.dictionary == "bank"
-
-    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
-        self.bank.fill(self.model.head(features))
-
     def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
         """Return the queries, and the keys unless the bank holds them, each (views, batch, width)."""
         settings = self.settings
@@ -93,7 +81,7 @@ class MoCoV1(Projected):
         key_views = each[: settings.augment.views] if settings.symmetric else each[:1]
 
         queries = torch.stack([self.in_groups(self.model, x) for x in query_views])
-        if settings.dictionary == "bank":
+        if self.has_bank:
             return (queries,)
         key_encoder = self.model if settings.dictionary == "batch" else self.keys
         keys = torch.stack([self.in_groups(key_encoder, x, settings.batch_norm == "shuffled") for x in key_views])
@@ -116,20 +104,20 @@ class MoCoV1(Projected):
             negatives = key, index
             if settings.dictionary == "queue":
                 negatives = self.queue.keys, self.queue.owners
-            elif settings.dictionary == "bank":
+            elif self.has_bank:
                 negatives = self.bank.sample(settings.negatives, batch["seeds"])
             return info_nce(query, key, index, *negatives, settings.temperature)
 
-        if settings.symmetric and settings.dictionary != "bank":
+        if settings.symmetric and not self.has_bank:
             return across_views(look_up, queries, outputs[1])
-        key = self.bank.rows[index] if settings.dictionary == "bank" else outputs[1][0]
+        key = self.bank.rows[index] if self.has_bank else outputs[1][0]
         return torch.stack([look_up(query, key) for query in queries]).mean()
 
     def commit(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> None:
         if self.settings.dictionary == "queue":
             follow(self.keys, self.model, self.settings.teacher_momentum)
             self.queue.push(outputs[1].flatten(0, 1), batch["index"].repeat(len(outputs[1])))
-        elif self.settings.dictionary == "bank":
+        elif self.has_bank:
             self.bank.update(batch["index"], outputs[0][0], momentum=0.5)
 
     def chance(self) -> float:

@@ -14,7 +14,6 @@ from selftaught.method.limits import Share
 from selftaught.method.memory import follow, frozen_copy, rising
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
-from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.nets.heads import Head, Layer
@@ -58,11 +57,11 @@ class MoCoV3(Projected):
     def __init__(self, model: Model, settings: MoCoV3Settings) -> None:
         super().__init__(model, settings)
         vit = is_plain_vit(model.architecture.name)
-        self.fixed: list[nn.Module | nn.Parameter] = []
+        self.left_out: list[nn.Module | nn.Parameter] = []
         if vit and settings.freeze_patches:
-            self.fixed.append(model.backbone.get_submodule("patch_embed"))
+            self.left_out.append(model.backbone.get_submodule("patch_embed"))
         if vit and settings.fixed_positions:
-            self.fixed.append(fix_positions(model.backbone))
+            self.left_out.append(fix_positions(model.backbone))
         last = Layer(settings.output_width, norm="plain" if vit else "none", relu=False)
         self.predictor = Head(settings.output_width, [Layer(self.hidden_width), last])
         self.keys = frozen_copy(model)
@@ -70,9 +69,6 @@ class MoCoV3(Projected):
     def layers(self) -> list[Layer]:
         hidden = [Layer(self.hidden_width)] * (2 if is_plain_vit(self.model.architecture.name) else 1)
         return [*hidden, Layer(self.settings.output_width, norm="plain", relu=False)]
-
-    def groups(self) -> list[Group]:
-        return self.all_but(*self.fixed)
 
     def watched(self) -> list[nn.Parameter]:
         """Watch the first layers that learn. A spike there comes a few steps before a dip in accuracy."""

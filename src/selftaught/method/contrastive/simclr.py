@@ -51,8 +51,6 @@ class SimCLR(Projected):
             augment=scaling.simclr_views(job),
             optim=Optim("lars", lr, weight_decay=1e-4 if job.small else 1e-6, warmup=0.1),
             batch_size=batch,
-            hidden_width=None,
-            output_width=128,
             temperature=0.5 if job.small else 0.1,
         )
 

@@ -57,9 +57,7 @@ class GAN(Adversarial):
         if self.bigan:
             self.code = Head(model.width, [Layer(latent, norm="plain", relu=False)])
             self.joint = nn.Sequential(nn.Linear(self.critic.width + latent, 512), nn.LeakyReLU(0.2), nn.Linear(512, 1))
-
-    def critics(self) -> list[nn.Module]:
-        return [self.critic, self.joint] if self.bigan else [self.critic]
+            self.left_out = [self.joint]  # it belongs to the critic
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         x, dice = self.crops(batch, dice)

@@ -15,7 +15,6 @@ from selftaught.method.base import Job, Method
 from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import PretextSettings
-from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import MINI_VIT, is_plain_vit
 from selftaught.nets.transformers import PatchDecoder, encode_visible, fix_positions, from_patches, take, to_patches
@@ -73,11 +72,8 @@ class MAE(Method):
         self.grid = self.sides[0] // self.patch
         outputs = model.architecture.channels * self.patch**2
         require(self.grid > 1, f"mae needs several patches of {self.patch} px. Raise --size.")
-        self.fixed = [fix_positions(vit)] if settings.fixed_positions else []
+        self.left_out = [fix_positions(vit)] if settings.fixed_positions else []
         self.decoder = PatchDecoder(model.width, settings.decoder_width, settings.decoder_depth, self.grid, outputs)
-
-    def groups(self) -> list[Group]:
-        return self.all_but(*self.fixed)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """Return the crop, and the indices of its visible and its hidden patches."""
@@ -118,8 +114,5 @@ class MAE(Method):
             patches = patches.scatter(1, hidden[:, :, None].expand_as(values), values)
             return from_patches(patches, self.patch) * self.model.std + self.model.mean
 
-        return {
-            "crop": x,
-            "visible": filled(torch.zeros_like(truth)),
-            "painted, on true means" if self.settings.normalise_patches else "painted": filled(predicted),
-        }
+        caption = "painted, on true means" if self.settings.normalise_patches else "painted"
+        return {"crop": x, "visible": filled(torch.zeros_like(truth)), caption: filled(predicted)}

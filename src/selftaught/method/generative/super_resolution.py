@@ -3,10 +3,10 @@
 import copy
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
 from selftaught.errors import require
@@ -106,8 +106,5 @@ class SuperResolution(Adversarial):
     def pictures(self, views: list[Tensor]) -> dict[str, Tensor]:
         return {"bicubic": views[1], "enlarged": self.task_net(views[1]), "true": views[0]}
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        if self.eye:
-            self.eye.eval()
-        return self
+    def kept_in_eval(self) -> list[nn.Module]:
+        return [self.eye] if self.eye else []

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -74,25 +74,24 @@ class AdversarialSettings(PretextSettings):
 
 
 class Adversarial(Pretext):
-    """Such a task updates the network and then a critic, which learns to tell real inputs from fake ones."""
+    """Such a task updates the network and then a critic, which learns to tell real inputs from fake ones.
+
+    The second update trains all that the first leaves out: `critic`, and whatever is in `left_out`.
+    """
 
     settings: AdversarialSettings
     critic: nn.Module
-
-    def critics(self) -> list[nn.Module]:
-        """Return the modules that the second update trains."""
-        return [self.critic]
 
     def critic_logits(self, views: list[Tensor]) -> Outputs:
         """Return the critic's logits for real inputs and for fake ones, each (views, batch)."""
         raise NotImplementedError
 
-    def critic_loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
+    def critic_loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
         """Return the critic's binary cross-entropy."""
         return (taken_for(True, outputs[0]) + taken_for(False, outputs[1])).mean()
 
     def groups(self) -> list[Group]:
-        return self.all_but(*self.critics())
+        return self.all_but(self.critic, *self.left_out)
 
     def phases(self) -> list[Phase]:
         if not self.settings.adversarial:

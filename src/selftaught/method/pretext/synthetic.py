@@ -46,12 +46,9 @@ class Synthetic(Adversarial):
         super().__init__(model, settings)
         shapes = model.map_shapes(self.sides[0])[-1:]
         self.decoder = Decoder(shapes, 1 + 3 + 1, self.sides[0])
-        self.critic = nn.Sequential(
-            nn.BatchNorm1d(shapes[0][0], affine=False),
-            nn.Linear(shapes[0][0], 256),
-            nn.LeakyReLU(0.2),
-            nn.Linear(256, 1),
-        )
+        width = shapes[0][0]
+        norm = nn.BatchNorm1d(width, affine=False)
+        self.critic = nn.Sequential(norm, nn.Linear(width, 256), nn.LeakyReLU(0.2), nn.Linear(256, 1))
 
     def source(self, images: Images) -> Images:
         if not self.settings.renders:

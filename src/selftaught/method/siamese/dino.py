@@ -17,7 +17,6 @@ from selftaught.method.limits import Between, Share, Temperature
 from selftaught.method.memory import follow, rising, thawed
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
-from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.nets.heads import Layer
@@ -67,14 +66,12 @@ class DINO(Projected):
         self.student = copy.deepcopy(model)
         self.prototypes = nn.Linear(settings.output_width, settings.prototypes, bias=False)
         self.teacher_prototypes = copy.deepcopy(self.prototypes)
+        self.left_out = [model, self.teacher_prototypes]
         self.register_buffer("centre", torch.zeros(settings.prototypes))
 
     def layers(self) -> list[Layer]:
         hidden = Layer(self.hidden_width, norm="learned" if self.settings.head_norm else "none", smooth=True)
         return [hidden, hidden, Layer(self.settings.output_width, norm="none", relu=False)]
-
-    def groups(self) -> list[Group]:
-        return self.all_but(self.model, self.teacher_prototypes)
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
         with torch.no_grad():

@@ -61,7 +61,6 @@ class SimSiam(Projected):
             augment=scaling.moco_views(job),
             optim=Optim("sgd", lr, weight_decay=5e-4 if job.small else 1e-4, warmup=0.0, decay_all=True),
             batch_size=batch,
-            hidden_width=None,
             output_width=min(2048, 2 * job.width),
             head_layers=2 if job.small else 3,
             predictor_rate=10.0 if job.small else 1.0,  # a predictor that lags lets most dimensions collapse

@@ -45,13 +45,10 @@ class SwAV(Projected):
         batch = scaling.batch_for(job, 4096)
         lr = scaling.rate_for(batch, 8.5 if job.small else 4.8, 4096)
         prototypes = min(3000, max(32, job.images // (800 if job.small else 400)))
-        crops = replace(scaling.simclr_views(job), area=(0.14, 1.0), local_views=0 if job.small else 6)
         return SwAVSettings(
-            augment=crops,
+            augment=replace(scaling.simclr_views(job), area=(0.14, 1.0), local_views=0 if job.small else 6),
             optim=Optim("lars", lr, weight_decay=1e-6, warmup=0.1),
             batch_size=batch,
-            hidden_width=None,
-            output_width=128,
             temperature=0.1,
             prototypes=prototypes,
             epsilon=0.03 if job.small else 0.05,
@@ -64,7 +61,7 @@ class SwAV(Projected):
         self.prototypes = nn.Parameter(unit(torch.randn(settings.prototypes, width)))
         self.predictor = predictor(width, self.hidden_width) if settings.predictor else nn.Identity()
         self.queues = [Queue(settings.queue, width) for _ in range(settings.augment.views)]
-        self.saved = nn.ModuleList(self.queues)
+        self.saved = nn.ModuleList(self.queues)  # registers their buffers
 
     def layers(self) -> list[Layer]:
         return [Layer(self.hidden_width), Layer(self.settings.output_width, norm="none", relu=False)]

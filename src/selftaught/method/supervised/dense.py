@@ -1,7 +1,6 @@
 """Fine-tuning for segmentation and for detection."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -40,10 +39,12 @@ class Dense(Finetune):
 
     epochs = 50
     settings: DenseSettings
+    task_class: type[Segmenter] | type[Detector]
 
     def __init__(self, model: Model, settings: DenseSettings, classes: tuple[str, ...]) -> None:
         super().__init__(model, settings)
         self.options = Options(model.preprocessing.size, classes=classes)
+        self.task_net = self.task_class(model, self.options)
 
     @classmethod
     def defaults(cls, job: Job) -> DenseSettings:
@@ -67,10 +68,7 @@ class Segment(Dense):
     name = "segment"
     summary = "A class for every pixel, by a feature pyramid and torchvision's FCN head."
     task_net: Segmenter
-
-    def __init__(self, model: Model, settings: DenseSettings, classes: tuple[str, ...]) -> None:
-        super().__init__(model, settings, classes)
-        self.task_net = Segmenter(model, self.options)
+    task_class = Segmenter
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         x, crops, transposed = self.crop(batch, dice)
@@ -95,17 +93,14 @@ class Detect(Dense):
     summary = "Boxes, by a feature pyramid and torchvision's FCOS head."
     fixed_shapes = False  # torchvision matches each image's own number of boxes
     task_net: Detector
-
-    def __init__(self, model: Model, settings: DenseSettings, classes: tuple[str, ...]) -> None:
-        super().__init__(model, settings, classes)
-        self.task_net = Detector(model, self.options)
+    task_class = Detector
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         x, crops, transposed = self.crop(batch, dice)
         return [x, move_boxes(batch["targets"], crops, transposed)]
 
-    def encode(self, views: list[Tensor]) -> Any:
+    def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
         return tuple(tensor[None] for tensor in (*self.task_net(views[0]), views[1]))
 
-    def loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
         return self.task_net.loss([output[0] for output in outputs[:-1]], outputs[-1][0])

@@ -4,10 +4,9 @@ Both see the same crop. Only the student's is distorted, so it has to see throug
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
 from selftaught.errors import require
@@ -79,7 +78,5 @@ class Distill(Finetune):
             return soft
         return torch.lerp(soft, super().loss(student, batch, progress), self.settings.label_weight)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.teacher.eval()
-        return self
+    def kept_in_eval(self) -> list[nn.Module]:
+        return [*super().kept_in_eval(), self.teacher]

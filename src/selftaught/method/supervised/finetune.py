@@ -3,7 +3,7 @@
 import itertools
 import re
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated
 
 from torch import Tensor, nn
 
@@ -61,12 +61,8 @@ class Finetune(Method):
         _, heads = super().groups()
         return [*(Group(block, rate * decay**depth) for depth, block in enumerate(last_first)), heads]
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.model.modules():
-            if self.settings.freeze_norm and isinstance(module, BatchNorm):
-                module.eval()
-        return self
+    def kept_in_eval(self) -> list[nn.Module]:
+        return [part for part in self.model.modules() if self.settings.freeze_norm and isinstance(part, BatchNorm)]
 
     def needs_calibration(self) -> bool:
         return not self.settings.freeze_norm
