@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated
 
 import torch
@@ -77,8 +76,8 @@ class SimCLRV2(SimCLR):
         index = batch["index"]
         negatives = torch.cat([*keys, self.queue.keys])  # (views * batch + memory, width)
         owners = torch.cat([index.repeat(len(keys)), self.queue.owners])
-        loss = partial(info_nce, index=index, negatives=negatives, owners=owners, temperature=self.settings.temperature)
-        return across_views(loss, queries, keys)
+        temperature = self.settings.temperature
+        return across_views(lambda q, k: info_nce(q, k, index, negatives, owners, temperature), queries, keys)
 
     def commit(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> None:
         if self.settings.memory:

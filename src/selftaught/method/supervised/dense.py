@@ -1,6 +1,7 @@
 """Fine-tuning for segmentation and for detection."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -99,8 +100,8 @@ class Detect(Dense):
         x, crops, transposed = self.crop(batch, dice)
         return [x, move_boxes(batch["targets"], crops, transposed)]
 
-    def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
+    def encode(self, views: list[Tensor]) -> Any:
         return tuple(tensor[None] for tensor in (*self.task_net(views[0]), views[1]))
 
-    def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
         return self.task_net.loss([output[0] for output in outputs[:-1]], outputs[-1][0])
