@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,28 +12,24 @@ from selftaught.losses.dictionary import info_nce, log_partition, noise_contrast
 from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.memory import Bank
-from selftaught.method.projected import ContrastiveSettings, Projected
+from selftaught.method.limits import Between, Share
+from selftaught.method.projected import Banked, ContrastiveSettings
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class InstDiscSettings(ContrastiveSettings):
+    """These settings choose InstDisc's loss and how its memory bank moves."""
+
     loss: Literal["nce", "softmax"] = "nce"  # against sampled rows, or against the whole bank
-    negatives: int = 4096  # rows sampled for NCE
-    bank_momentum: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 1, 2**20, "negatives")
-        within(self, 0, 1, "bank_momentum")
-
-    def fewest_views(self) -> int:
-        return 1
+    negatives: Annotated[int, Between(1, 2**20)] = 4096  # rows sampled for NCE
+    bank_momentum: Share = 0.5
+    fewest_views = 1
 
 
-class InstDisc(Projected):
+class InstDisc(Banked):
+    """InstDisc matches one view of each image to that image's row in a memory bank."""
+
     name = "instdisc"
     summary = "InstDisc: one view must find its image's row in a memory bank, by NCE or the full softmax."
     paper = "https://arxiv.org/abs/1805.01978"
@@ -47,28 +42,19 @@ class InstDisc(Projected):
             augment=replace(scaling.INSTDISC_VIEWS, views=1),
             optim=scaling.stepped_sgd(0.01 if job.small else 0.03, 5e-4 if job.small else 1e-4),
             batch_size=scaling.batch_for(job, 256),
-            hidden_width=None,
-            output_width=128,
             temperature=0.1 if job.small else 0.07,
             negatives=min(4096, job.images),
         )
 
     def layers(self) -> list[Layer]:
-        """Without batch norm all projections start alike, and the network only runs from the bank's mean."""
+        """The head ends in batch norm. Without it all projections start alike, and only flee the bank's mean."""
         return [Layer(self.settings.output_width, norm="plain", relu=False)]
 
-    def allocate(self, images: int) -> None:
-        self.bank = Bank(images, self.settings.output_width)
-
-    def needs_refresh(self, epoch: int) -> bool:
-        return epoch == 0
-
-    def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
-        self.bank.fill(self.model.head(features))
-
     def loss(self, z: Tensor, batch: Batch, progress: Tensor) -> Tensor:
-        rows, temperature = self.bank.rows, self.settings.temperature
-        queries, index = z.flatten(0, 1), batch["index"].repeat(len(z))
+        rows = self.bank.rows  # (images, width)
+        temperature = self.settings.temperature
+        queries = z.flatten(0, 1)  # (views * batch, width)
+        index = batch["index"].repeat(len(z))
         if self.settings.loss == "softmax":
             return info_nce(queries, rows[index], index, rows, torch.arange(len(rows), device=z.device), temperature)
         noise, _ = self.bank.sample(self.settings.negatives, batch["seeds"])
@@ -79,6 +65,6 @@ class InstDisc(Projected):
         self.bank.update(batch["index"], unit(z).mean(0), self.settings.bank_momentum)
 
     def chance(self) -> float:
-        return (
-            math.log(len(self.bank.rows)) if self.settings.loss == "softmax" else 1 + math.log(self.settings.negatives)
-        )
+        if self.settings.loss == "softmax":
+            return math.log(len(self.bank.rows))
+        return 1 + math.log(self.settings.negatives)

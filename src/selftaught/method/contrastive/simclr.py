@@ -11,17 +11,19 @@ from selftaught.errors import require
 from selftaught.losses.contrastive import Similarity, contrast, nt_logistic, nt_xent, semi_hard, triplet
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected, partner_accuracy
 from selftaught.model import Model
 from selftaught.nets.heads import Layer, predictor
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SimCLRSettings(ContrastiveSettings):
+    """These settings choose among the losses, similarities and heads that SimCLR's paper compares."""
+
     loss: Literal["nt-xent", "nt-logistic", "triplet"] = "nt-xent"
-    margin: float = 0.4  # of the triplet loss
+    margin: NonNegative = 0.4  # of the triplet loss
     semi_hard: bool = False  # keep one negative for each view: the nearest beyond its partner
     similarity: Similarity = "cosine"
     head: Literal["none", "linear", "nonlinear"] = "nonlinear"
@@ -30,11 +32,12 @@ class SimCLRSettings(ContrastiveSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 0, math.inf, "margin")
         require(self.loss != "nt-xent" or not self.semi_hard, "semi_hard needs loss=nt-logistic or loss=triplet.")
 
 
 class SimCLR(Projected):
+    """SimCLR contrasts each view with all the other views of the batch."""
+
     name = "simclr"
     summary = "SimCLR v1: two strongly distorted views, a projection head and the NT-Xent loss, under LARS."
     paper = "https://arxiv.org/abs/2002.05709"
@@ -43,17 +46,11 @@ class SimCLR(Projected):
     @classmethod
     def defaults(cls, job: Job) -> SimCLRSettings:
         batch = scaling.batch_for(job, 4096)
+        lr = (0.2 if job.small else 0.075) * math.sqrt(batch)
         return SimCLRSettings(
             augment=scaling.simclr_views(job),
-            optim=Optim(
-                "lars",
-                (0.2 if job.small else 0.075) * math.sqrt(batch),
-                weight_decay=1e-4 if job.small else 1e-6,
-                warmup=0.1,
-            ),
+            optim=Optim("lars", lr, weight_decay=1e-4 if job.small else 1e-6, warmup=0.1),
             batch_size=batch,
-            hidden_width=None,
-            output_width=128,
             temperature=0.5 if job.small else 0.1,
         )
 
@@ -76,6 +73,7 @@ class SimCLR(Projected):
         return contrast(outputs[0], self.rule, self.settings.similarity, targets=outputs[1])
 
     def rule(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """Return each view's loss, from its similarities to its partners and to other images' views."""
         settings = self.settings
         negative = semi_hard(positive, negative) if settings.semi_hard else negative
         if settings.loss == "triplet":

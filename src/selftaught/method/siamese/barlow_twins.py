@@ -1,6 +1,5 @@
 """Barlow Twins: each dimension should correlate with itself in the other view, and with no other dimension."""
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -8,21 +7,21 @@ from torch import Tensor
 from selftaught.losses.siamese import barlow_twins
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Decorrelated, ProjectedSettings
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class BarlowTwinsSettings(ProjectedSettings):
-    redundancy: float = 0.0051  # the weight of the correlations between dimensions
+    """These settings weigh the two terms of Barlow Twins' loss."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "redundancy")
+    redundancy: NonNegative = 0.0051  # the weight of the correlations between dimensions
 
 
 class BarlowTwins(Decorrelated):
+    """Barlow Twins pushes the cross-correlation of two views' projections towards the identity."""
+
     name = "barlow-twins"
     summary = "Barlow Twins: make the cross-correlation of two views' projections the identity."
     paper = "https://arxiv.org/abs/2103.03230"
@@ -30,7 +29,8 @@ class BarlowTwins(Decorrelated):
 
     @classmethod
     def defaults(cls, job: Job) -> BarlowTwinsSettings:
-        batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
+        batch = scaling.batch_for(job, 2048)
+        width = scaling.head_width(job, 8192)
         lr = scaling.rate_for(batch, 8.0 if job.small else 1.6, 2048)
         return BarlowTwinsSettings(
             augment=scaling.byol_views(job),
@@ -41,7 +41,7 @@ class BarlowTwins(Decorrelated):
         )
 
     def pair_loss(self, a: Tensor, b: Tensor) -> Tensor:
-        """For each dimension. The paper's sum over thousands would overflow fp16, and suit no optimiser but LARS."""
+        """The loss is divided by the width. The paper's sum would overflow fp16, and suit no optimiser but LARS."""
         return barlow_twins(a, b, self.settings.redundancy) / a.shape[1]
 
     def chance(self) -> float:

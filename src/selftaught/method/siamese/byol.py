@@ -8,24 +8,24 @@ from selftaught.data.batches import Batch
 from selftaught.losses.siamese import across_views, negative_cosine
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Share
 from selftaught.method.memory import follow, frozen_copy, rising
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Projected, ProjectedSettings, output_rank
 from selftaught.model import Model
 from selftaught.nets.heads import Layer, predictor
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class BYOLSettings(ProjectedSettings):
-    teacher_momentum: float
+    """These settings add the teacher's starting momentum, which rises to 1 over the run."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, 1, "teacher_momentum")
+    teacher_momentum: Share
 
 
 class BYOL(Projected):
+    """BYOL trains a student to predict its own moving average's projection of another view."""
+
     name = "byol"
     summary = "BYOL: predict a momentum teacher's projection of another view, without negatives."
     paper = "https://arxiv.org/abs/2006.07733"
@@ -45,16 +45,19 @@ class BYOL(Projected):
 
     def __init__(self, model: Model, settings: BYOLSettings) -> None:
         super().__init__(model, settings)
-        self.predictor, self.teacher = predictor(settings.output_width, self.hidden_width), frozen_copy(model)
+        self.predictor = predictor(settings.output_width, self.hidden_width)
+        self.teacher = frozen_copy(model)
 
     def layers(self) -> list[Layer]:
         return [Layer(self.hidden_width), Layer(self.settings.output_width, norm="none", relu=False)]
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
-        return self.predictor(self.apart(self.model, views)), self.apart(self.teacher, views[:1])
+        predictions = self.predictor(self.apart(self.model, views))  # (views, batch, width)
+        targets = self.apart(self.teacher, views[:1])  # of the main views only
+        return predictions, targets
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        """The squared distance between unit vectors, 2 - 2 cos, for each of the two directions."""
+        """The loss is the squared distance between unit vectors, 2 - 2 cos, for each of the two directions."""
         return 2 * (2 + 2 * across_views(negative_cosine, *outputs))
 
     def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:

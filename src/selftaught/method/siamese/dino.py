@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -12,32 +13,29 @@ from selftaught.losses.siamese import across_views, soft_cross_entropy
 from selftaught.losses.vectors import unit
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between, Share, Temperature
 from selftaught.method.memory import follow, rising, thawed
 from selftaught.method.optim import Optim
 from selftaught.method.projected import ContrastiveSettings, Projected
-from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.backbones import is_plain_vit
 from selftaught.nets.heads import Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class DINOSettings(ContrastiveSettings):
-    prototypes: int
-    teacher_momentum: float
-    teacher_temperature: float = 0.04
-    centre_momentum: float = 0.9
-    head_norm: bool = False
+    """These settings describe DINO's prototypes and teacher. `temperature` is the student's."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 2, 2**20, "prototypes")
-        within(self, 0, 1, "teacher_momentum", "centre_momentum")
-        within(self, 1e-3, math.inf, "teacher_temperature")
+    prototypes: Annotated[int, Between(2, 2**20)]
+    teacher_momentum: Share
+    teacher_temperature: Temperature = 0.04
+    centre_momentum: Share = 0.9
+    head_norm: bool = False
 
 
 class DINO(Projected):
+    """DINO trains a student to match its teacher's distribution over prototypes. `model` is the teacher."""
+
     name = "dino"
     summary = "DINO: self-distillation from a centred, sharpened momentum teacher, with multi-crop."
     paper = "https://arxiv.org/abs/2104.14294"
@@ -46,8 +44,10 @@ class DINO(Projected):
 
     @classmethod
     def defaults(cls, job: Job) -> DINOSettings:
-        usual, vit = 64 if job.small else 1024, is_plain_vit(job.backbone)
-        batch, split = scaling.batch_for(job, usual), 0.4 if vit else 0.14
+        vit = is_plain_vit(job.backbone)
+        usual = 64 if job.small else 1024
+        batch = scaling.batch_for(job, usual)
+        split = 0.4 if vit else 0.14  # the share of the image that divides local crops from main ones
         crops = replace(scaling.byol_views(job), area=(split, 1.0), local_views=8, local_area=(0.05, split))
         return DINOSettings(
             augment=scaling.byol_views(job) if job.small else crops,
@@ -66,14 +66,12 @@ class DINO(Projected):
         self.student = copy.deepcopy(model)
         self.prototypes = nn.Linear(settings.output_width, settings.prototypes, bias=False)
         self.teacher_prototypes = copy.deepcopy(self.prototypes)
+        self.left_out = [model, self.teacher_prototypes]
         self.register_buffer("centre", torch.zeros(settings.prototypes))
 
     def layers(self) -> list[Layer]:
         hidden = Layer(self.hidden_width, norm="learned" if self.settings.head_norm else "none", smooth=True)
         return [hidden, hidden, Layer(self.settings.output_width, norm="none", relu=False)]
-
-    def groups(self) -> list[Group]:
-        return self.all_but(self.model, self.teacher_prototypes)
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
@@ -81,12 +79,15 @@ class DINO(Projected):
         return self.together(self.student, views), targets
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
-        student = unit(outputs[0]) @ unit(thawed(self.prototypes.weight, progress)).T / self.settings.temperature
-        teacher = (self.teacher_scores(unit(outputs[1])) - self.centre) / self.settings.teacher_temperature
+        z, targets = map(unit, outputs)  # each (views, batch, width)
+        prototypes = unit(thawed(self.prototypes.weight, progress))
+        student = z @ prototypes.T / self.settings.temperature  # (views, batch, prototypes)
+        teacher = (self.teacher_scores(targets) - self.centre) / self.settings.teacher_temperature
         return across_views(soft_cross_entropy, student, teacher.softmax(2))
 
     @torch.no_grad()
     def teacher_scores(self, z: Tensor) -> Tensor:
+        """Return the dot products of projections with the teacher's unit prototypes."""
         return z @ unit(self.teacher_prototypes.weight).T
 
     def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:

@@ -1,7 +1,7 @@
 """SimSiam: predict the projection of another view, and send no gradient through that target. Nothing else is needed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,40 +12,40 @@ from selftaught.losses.siamese import across_views, negative_cosine, soft_cross_
 from selftaught.losses.vectors import widen
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import Between
 from selftaught.method.memory import Bank, follow, frozen_copy
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Projected, ProjectedSettings, output_rank
 from selftaught.method.trainable import Group
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class SimSiamSettings(ProjectedSettings):
-    head_layers: int = 3
+    """These settings choose among the variants that SimSiam's paper compares."""
+
+    head_layers: Annotated[int, Between(1, 8)] = 3
     stop_gradient: bool = True
     predictor: Literal["constant", "decayed", "frozen", "none"] = "constant"  # the first two are of its rate
-    predictor_rate: float = 1.0  # as a share of lr
+    predictor_rate: Annotated[float, Between(0, 1000)] = 1.0  # as a share of lr
     # Batch norm in the heads: in hidden layers; at the projector's output too; at the predictor's too.
     head_norm: Literal["none", "hidden", "projector", "all"] = "projector"
     similarity: Literal["cosine", "cross-entropy"] = "cosine"
     symmetric: bool = True  # or else each first view of two predicts the second; views=4 samples that twice
-    alternation: int = 1  # steps between refreshes of the network that makes the targets
-    target_momentum: float = 0.0  # of a moving average of each image's targets
+    alternation: Annotated[int, Between(1, 2**31)] = 1  # steps between refreshes of the network that makes the targets
+    target_momentum: Annotated[float, Between(0, 0.999)] = 0.0  # of a moving average of each image's targets
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        within(self, 1, 8, "head_layers")
-        within(self, 1, 2**31, "alternation")
-        within(self, 0, 1000, "predictor_rate")
-        within(self, 0, 0.999, "target_momentum")
         require(self.symmetric or self.all_views % 2 == 0, "symmetric=false pairs the views. Make their number even.")
         averaged = self.target_momentum and self.similarity != "cosine"
         require(not averaged, "target_momentum averages directions, so it needs similarity=cosine.")
 
 
 class SimSiam(Projected):
+    """SimSiam predicts each view's projection from another view, with one network and a stop-gradient."""
+
     name = "simsiam"
     summary = "SimSiam: a predictor and a stop-gradient, with no negatives and no teacher."
     paper = "https://arxiv.org/abs/2011.10566"
@@ -56,12 +56,11 @@ class SimSiam(Projected):
     def defaults(cls, job: Job) -> SimSiamSettings:
         usual = 64 if job.small else 512
         batch = scaling.batch_for(job, usual)
-        lr, decay = scaling.rate_for(batch, 0.1, usual), 5e-4 if job.small else 1e-4
+        lr = scaling.rate_for(batch, 0.1, usual)
         return SimSiamSettings(
             augment=scaling.moco_views(job),
-            optim=Optim("sgd", lr, decay, warmup=0.0, decay_all=True),
+            optim=Optim("sgd", lr, weight_decay=5e-4 if job.small else 1e-4, warmup=0.0, decay_all=True),
             batch_size=batch,
-            hidden_width=None,
             output_width=min(2048, 2 * job.width),
             head_layers=2 if job.small else 3,
             predictor_rate=10.0 if job.small else 1.0,  # a predictor that lags lets most dimensions collapse
@@ -88,12 +87,11 @@ class SimSiam(Projected):
             self.bank = Bank(images, self.settings.output_width)
 
     def groups(self) -> list[Group]:
-        own = Group(
-            list(self.predictor.parameters()),
-            self.settings.predictor_rate,
-            scheduled=self.settings.predictor == "decayed",
-        )
-        return self.all_but(self.predictor) + [own] * (self.settings.predictor != "frozen")
+        groups = self.all_but(self.predictor)
+        if self.settings.predictor != "frozen":
+            scheduled = self.settings.predictor == "decayed"
+            groups.append(Group(list(self.predictor.parameters()), self.settings.predictor_rate, scheduled))
+        return groups
 
     def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
         z = self.apart(self.model, views)
@@ -116,7 +114,8 @@ class SimSiam(Projected):
         if self.settings.target_momentum:
             self.bank.update(batch["index"], outputs[1][1], self.settings.target_momentum)
         if self.settings.alternation > 1:
-            follow(self.earlier, self.model, momentum=(self.steps.add_(1) % self.settings.alternation > 0).float())
+            keep = self.steps.add_(1) % self.settings.alternation > 0  # or else copy the weights
+            follow(self.earlier, self.model, momentum=keep.float())
 
     def measures(self, outputs: tuple[Tensor, Tensor], batch: Batch) -> dict[str, Tensor]:
         return output_rank(outputs[1][0])

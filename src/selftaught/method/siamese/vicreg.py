@@ -1,6 +1,5 @@
 """VICReg: views should agree (invariance), and dimensions should vary (variance) on their own (covariance)."""
 
-import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -8,23 +7,23 @@ from torch import Tensor
 from selftaught.losses.siamese import vicreg
 from selftaught.method import scaling
 from selftaught.method.base import Job
+from selftaught.method.limits import NonNegative
 from selftaught.method.optim import Optim
 from selftaught.method.projected import Decorrelated, ProjectedSettings
-from selftaught.settings import within
 
 
 @dataclass(frozen=True)
 class VICRegSettings(ProjectedSettings):
-    invariance: float = 25.0
-    variance: float = 25.0
-    covariance: float = 1.0
+    """These settings weigh the three terms of VICReg's loss."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "invariance", "variance", "covariance")
+    invariance: NonNegative = 25.0
+    variance: NonNegative = 25.0
+    covariance: NonNegative = 1.0
 
 
 class VICReg(Decorrelated):
+    """VICReg pulls two views' projections together, and keeps their dimensions varied and uncorrelated."""
+
     name = "vicreg"
     summary = "VICReg: equal views, kept from collapse by penalties on variance and covariance."
     paper = "https://arxiv.org/abs/2105.04906"
@@ -32,7 +31,8 @@ class VICReg(Decorrelated):
 
     @classmethod
     def defaults(cls, job: Job) -> VICRegSettings:
-        batch, width = scaling.batch_for(job, 2048), scaling.head_width(job, 8192)
+        batch = scaling.batch_for(job, 2048)
+        width = scaling.head_width(job, 8192)
         return VICRegSettings(
             augment=scaling.byol_views(job),
             optim=Optim("lars", scaling.rate_for(batch, 4.0 if job.small else 0.6, 512), weight_decay=1e-6, warmup=0.1),

@@ -1,20 +1,19 @@
 """Fine-tuning: cross-entropy on labelled images, with earlier layers moving less than later ones."""
 
 import itertools
-import math
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated
 
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
 from selftaught.losses.supervised import cross_entropy
 from selftaught.method.base import Job, Method, Settings
+from selftaught.method.limits import Between, Share
 from selftaught.method.optim import USUAL, Optim
 from selftaught.method.trainable import Group
 from selftaught.nets.norms import BatchNorm
-from selftaught.settings import within
 from selftaught.views import Views
 
 MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
@@ -23,18 +22,17 @@ STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.
 
 @dataclass(frozen=True)
 class FinetuneSettings(Settings):
-    head_layer: int = 0  # layers of the projection head to keep under the classifier
-    layer_decay: float = 1.0  # each block's rate, as a share of the next one's
-    freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
-    label_smoothing: float = 0.1
+    """These settings say how much of a pretrained network is kept, and how quickly each part moves."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        within(self, 0, math.inf, "head_layer")
-        within(self, 0, 1, "layer_decay", "label_smoothing")
+    head_layer: Annotated[int, Between(0)] = 0  # layers of the projection head to keep under the classifier
+    layer_decay: Share = 1.0  # each block's rate, as a share of the next one's
+    freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
+    label_smoothing: Share = 0.1
 
 
 class Finetune(Method):
+    """Fine-tuning trains the backbone and a classifier on labelled images."""
+
     name = "finetune"
     summary = "Train the whole network on labels, starting from a linear probe."
     paper = "https://arxiv.org/abs/2006.10029"
@@ -59,24 +57,22 @@ class Finetune(Method):
 
     def groups(self) -> list[Group]:
         rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
-        layers = [
-            Group(block, rate * decay**depth) for depth, block in enumerate(reversed(blocks(self.model.backbone)))
-        ]
-        return [*layers, *super().groups()[1:]]
+        last_first = reversed(blocks(self.model.backbone))
+        _, heads = super().groups()
+        return [*(Group(block, rate * decay**depth) for depth, block in enumerate(last_first)), heads]
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.model.modules():
-            if self.settings.freeze_norm and isinstance(module, BatchNorm):
-                module.eval()
-        return self
+    def kept_in_eval(self) -> list[nn.Module]:
+        return [part for part in self.model.modules() if self.settings.freeze_norm and isinstance(part, BatchNorm)]
 
     def needs_calibration(self) -> bool:
         return not self.settings.freeze_norm
 
 
 def blocks(net: nn.Module) -> list[list[nn.Parameter]]:
-    """Trainable parameters from input to output, split wherever the numbered block (`layer2.1`, `blocks.7`) changes."""
+    """Group the trainable parameters by numbered block (`layer2.1`, `blocks.7`), from input to output.
+
+    timm's `group_matcher` cannot serve: only its own models have one, and it splits them elsewhere.
+    """
 
     def block(item: tuple[str, nn.Parameter]) -> str:
         return match[0] if (match := re.match(r"(.*?\.)??\d+\.(blocks\.\d+\.)?", item[0])) else ""
