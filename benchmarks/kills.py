@@ -27,7 +27,7 @@ from safetensors.torch import load_file
 from selftaught.cli import app
 from selftaught.data import store
 from selftaught.engine import loop, records
-from selftaught.workflows import stage
+from selftaught.training import stage
 
 COMMON = "--backbone tiny_0.5x --batch-size 16 --device cpu --set checkpoint_seconds=0 --out run"
 COMMANDS = {

@@ -1,5 +1,6 @@
 import inspect
 import json
+import pydoc
 import re
 import shutil
 import subprocess
@@ -13,8 +14,10 @@ from typer.testing import CliRunner
 
 import selftaught
 from selftaught.cli import app
+from selftaught.commands.options import PretrainOptions
+from selftaught.engine.loop import Loop
 from selftaught.method import METHODS
-from selftaught.workflows.runs import open_run
+from selftaught.runs.folder import open_run
 
 QUICK = ("--backbone", "tiny", "--steps", 2)
 
@@ -37,13 +40,18 @@ def test_training_imports_no_extra(train, tmp_path):
     assert not loaded_by(code) & {"pydantic", "onnx", "onnxruntime", "pyarrow", "transformers", "av"}
 
 
-@pytest.mark.parametrize("callback", [c.callback for c in app.registered_commands], ids=lambda f: f.__name__)
-def test_each_command_is_a_function_with_the_same_arguments(callback):
+@pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.name)
+def test_each_command_is_a_function_with_the_same_arguments(command):
     def defaults(function):
         parameters = inspect.signature(function).parameters.values()
-        return {p.name: p.default for p in parameters if p.name not in ("json", "more")}
+        return {p.name: p.default for p in parameters if p.name not in ("as_json", "further")}
 
-    assert defaults(callback) == defaults(getattr(selftaught, callback.__name__))
+    assert defaults(command.callback) == defaults(getattr(selftaught, command.name))
+
+
+def test_pythons_help_shows_arguments_types_and_what_they_are_for():
+    shown = pydoc.render_doc(selftaught.fit, renderer=pydoc.plaintext)
+    assert "minutes: float | None = None" in shown and "minutes: About how long" in shown
 
 
 def test_help_lists_each_command_in_full_and_explains_every_flag():
@@ -136,7 +144,7 @@ def test_nothing_of_the_users_is_overwritten(run, train, tmp_path, refusal):
 
 
 def test_two_commands_on_one_run(train, tmp_path, refusal):
-    with open_run(tmp_path, "pretrain"):
+    with open_run(tmp_path, PretrainOptions(train, tmp_path), {}):
         assert "Another command" in refusal("pretrain", train, *QUICK, "--out", tmp_path)
 
 
@@ -211,3 +219,29 @@ def test_common_slips_are_named(run, train, tmp_path, refusal):
         shutil.copytree(train, tmp_path / "set" / split)
     message = refusal("finetune", run, "--train", tmp_path / "set", "--out", tmp_path / "run")
     assert "holds splits" in message and message.strip().endswith("Train.")
+
+
+def test_a_finished_pretraining_never_passes_its_score_off_as_another_test_sets(
+    train, held_out, tmp_path, command, refusal
+):
+    words = ("pretrain", train, "--method=mae", "--steps=2", "--out", tmp_path / "run")
+    first = command(*words, "--test", held_out)
+    assert "other test data" in refusal(*words, "--test", write_classes(tmp_path / "other", 9, first=600))
+    assert command(*words, "--test", held_out) == command(*words) == first
+
+
+def test_evaluate_is_as_fair_to_random_weights_as_pretrain(train, held_out, tmp_path):
+    before = selftaught.pretrain(train, tmp_path, backbone="tiny", steps=1, train=train, test=held_out).before
+    assert selftaught.evaluate("random:tiny", train, held_out).spread == pytest.approx(before["spread"], rel=0.1)
+
+
+def test_a_stopped_run_refuses_its_images_in_another_order(tmp_path, monkeypatch, command, refusal):
+    images = write_classes(tmp_path / "images", 12)
+    words = ("pretrain", images, "--method=instdisc", *QUICK, "--out", tmp_path / "run")
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "record", lambda *_: (_ for _ in ()).throw(MemoryError))
+        refusal(*words)
+    moved = (images / "across" / "000.png").rename(images / "spots" / "zzz.png")
+    assert "another order" in refusal(*words)
+    moved.rename(images / "across" / "000.png")
+    assert command(*words)["steps"] == 2

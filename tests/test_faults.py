@@ -21,6 +21,7 @@ from tensorboardX.record_writer import RecordWriter
 
 import selftaught
 from selftaught import UserError
+from selftaught.commands.options import PretrainOptions
 from selftaught.data import store
 from selftaught.data.cache import stores
 from selftaught.data.files import find_images
@@ -30,8 +31,7 @@ from selftaught.model import Model, save
 from selftaught.model.painters import Enlarger
 from selftaught.model.task_nets import Options, save_task_net
 from selftaught.model.text import open_text_model, save_text_model
-from selftaught.workflows import evidence
-from selftaught.workflows.runs import open_run
+from selftaught.runs.folder import Run, open_run
 
 CPU = torch.device("cpu")
 QUICK = {"backbone": "tiny_0.25x", "size": 8, "steps": 4, "batch_size": 6, "device": "cpu"}
@@ -156,7 +156,7 @@ def test_a_death_at_each_kind_of_rename(name, commands, straight, tmp_path, monk
     ("name", "owner", "function", "call", "said"),
     [
         ("pretrain", plan, "time_step", 1, "The same command carries on"),
-        ("pretrain", evidence, "publish", 1, "The same command carries on"),
+        ("pretrain", Run, "write_report", 1, "The same command carries on"),
         ("fit", records.Records, "save", 5, "Saved at step 4 of 4"),  # the last of a stage
         ("study", loop.Loop, "record", 5, "Saved at step 1 of"),
     ],
@@ -191,13 +191,13 @@ def test_places_that_cannot_be_written(few, tmp_path, monkeypatch, refusal):
 
 
 @pytest.mark.parametrize("damage", [truncate, flip])
-@pytest.mark.parametrize("file", [records.CHECKPOINT, "run.json", "plan.json", records.METRICS])
+@pytest.mark.parametrize("file", [records.CHECKPOINT, "run.json", records.METRICS])
 def test_a_run_recovers_from_a_damaged_file(file, damage, commands, straight, stopped, capsys):
     damage(stopped / file)
     commands["pretrain"](stopped)
     said = capsys.readouterr().err
     assert f"resuming at step {1 if file == records.CHECKPOINT else 2}" in said
-    assert file == "plan.json" or re.search(f"{file} (is|was) damaged", said)
+    assert re.search(f"{file} (is|was) damaged", said)
     assert left_in(stopped) == straight["pretrain"]
 
 
@@ -308,7 +308,10 @@ def test_clearing_the_cache_during_a_run(commands, straight, cache, tmp_path, mo
 
 def test_hidden_files_and_links_of_the_users_are_left_alone(run, tmp_path):
     (mine := tmp_path / ".lock").write_text("precious")
-    with pytest.raises(UserError, match="not a selftaught run"), open_run(tmp_path, "pretrain"):
+    with (
+        pytest.raises(UserError, match="not a selftaught run"),
+        open_run(tmp_path, PretrainOptions("images", tmp_path), {}),
+    ):
         pass
     (tmp_path / ".partial-page.html").symlink_to(mine)
     selftaught.report(run, tmp_path / "page.html")

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from samples import pattern, read_rows, same_weights, untrained, write_classes, write_image, write_labels
+from samples import pattern, read_rows, same_weights, untrained, write_classes, write_image, write_labels, write_scenes
 
 import selftaught
 from selftaught.data.batches import Images, Mixed
@@ -16,8 +16,7 @@ from selftaught.data.store import open_store
 from selftaught.engine.step import Stepper
 from selftaught.method import Distill, Finetune, Job
 from selftaught.method.supervised.finetune import blocks
-from selftaught.workflows.labelled import chosen_labels
-from selftaught.workflows.request import Flags
+from selftaught.tasks.labelled import draw_labels
 
 
 def result_of(run):
@@ -40,10 +39,10 @@ def test_a_new_process_gives_the_same_accuracy(run, train, tmp_path):
 
 def test_label_draws_are_seeded_and_balanced(train):
     labels = read_labels(train)
-    first, again, other = (chosen_labels(labels, Flags(labels_per_class=4, seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (labels.take(draw_labels(labels, 4, None, seed)) for seed in (1, 1, 2))
     assert list(first.files) == list(again.files) != list(other.files)
     assert np.bincount(first.targets).tolist() == [4, 4, 4]
-    assert np.bincount(chosen_labels(labels, Flags(label_fraction=0.1)).targets).tolist() == [2, 2, 2]
+    assert np.bincount(labels.take(draw_labels(labels, None, 0.1, 0)).targets).tolist() == [2, 2, 2]
 
 
 def test_rare_classes_are_seen_as_often_as_common_ones(train):
@@ -110,9 +109,12 @@ def test_test_images_and_their_groups_are_not_learned_from(run, train, tmp_path)
     files = sorted(train.glob("*/*"), key=lambda path: path.stem)  # absolute paths
     rows = [(path, path.parent.name, "slide" if number < 9 else "") for number, path in enumerate(files)]
     header = ("path", "label", "group")
-    known, asked = write_labels(tmp_path / "a.csv", rows, header), write_labels(tmp_path / "b.csv", rows[6:15], header)
-    assert selftaught.finetune(run, known, tmp_path / "run", test=asked, steps=1).labels == 45
-    assert selftaught.evaluate(run, known, asked).train_images == 45
+    learned, scored = (
+        write_labels(tmp_path / "a.csv", rows, header),
+        write_labels(tmp_path / "b.csv", rows[6:15], header),
+    )
+    assert selftaught.finetune(run, learned, tmp_path / "run", test=scored, steps=1).labels == 45
+    assert selftaught.evaluate(run, learned, scored).train_images == 45
 
 
 def test_a_model_is_not_scored_on_labels_that_it_learned(classifier, train, held_out, tmp_path, refusal):
@@ -172,3 +174,11 @@ def test_a_step_never_reads_from_the_device(kind, train):
     method = Finetune(model, settings) if kind is Finetune else Distill(model, settings, teacher)
     source = labelled if kind is Finetune else Mixed(Images(store, meta), labelled)
     assert Stepper(method, source, meta, 0, "fp32")(0, 10).device == meta
+
+
+@pytest.mark.parametrize(("task", "labels"), [("segment", ""), ("detect", "boxes.json")])
+def test_nor_on_masks_or_boxes_that_it_learned(task, labels, run, tmp_path):
+    first, other = (write_scenes(tmp_path / str(start), 4, start) / labels for start in (0, 100))
+    selftaught.finetune(run, first, tmp_path / "run", task=task, steps=1)
+    with pytest.raises(selftaught.UserError, match="all these test images"):
+        selftaught.finetune(tmp_path / "run", other, tmp_path / "again", test=first, task=task, steps=1)

@@ -1,6 +1,8 @@
 import contextlib
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,8 +15,8 @@ import selftaught
 from selftaught.data.batches import Mixed
 from selftaught.engine import loop
 from selftaught.evaluation.comparison import Estimate, balanced_mean, simplest_good
-from selftaught.workflows import stage, verdicts
-from selftaught.workflows.contest import Contest
+from selftaught.selection.ranking import Ranking, verdict
+from selftaught.training import stage
 
 QUICK = {"backbone": "tiny", "steps": 12, "batch_size": 20, "domain": "upright", "device": "cpu"}
 
@@ -33,9 +35,10 @@ def stages(monkeypatch):
 
 
 @pytest.fixture
-def contests(monkeypatch):
-    seen, tidy = [], Contest.tidy
-    monkeypatch.setattr(Contest, "tidy", lambda self, chosen: (seen.append(self), tidy(self, chosen)))
+def rankings(monkeypatch):
+    """Each ranking of candidates that is completed."""
+    seen, rank = [], Ranking.__init__
+    monkeypatch.setattr(Ranking, "__init__", lambda self, *rest: (rank(self, *rest), seen.append(self))[0])
     return seen
 
 
@@ -51,7 +54,7 @@ def test_the_demo_gains_from_pretraining(tmp_path, command):
     assert command("demo", "--out", tmp_path) == done
 
 
-def test_nothing_leaks(tmp_path, stages, contests):
+def test_nothing_leaks(tmp_path, stages, rankings):
     images, test = (
         write_classes(tmp_path / "images", 36, side=32),
         write_classes(tmp_path / "test", 9, first=300, side=32),
@@ -65,7 +68,7 @@ def test_nothing_leaks(tmp_path, stages, contests):
 
     done = selftaught.fit(images, labels, tmp_path / "run", test=test, **QUICK)
     assert (done.kept_out, done.images, done.labels) == (2, 37, 37)
-    fold = dict(zip(contests[0].data.labels.files, contests[0].fold.tolist(), strict=True))
+    fold = dict(zip(rankings[0].folds.data.labels.files, rankings[0].folds.numbers.tolist(), strict=True))
     assert fold["across/030.png"] == fold["across/twin.bmp"]
     assert all(len({fold[str(path)] for path, _, g in rows if g == group}) == 1 for *_, group in rows if group)
     assert len(stages) >= 10
@@ -114,7 +117,7 @@ def test_moving_a_file_to_another_class_keeps_the_pretraining(tmp_path, stages):
     assert stages and "pretrained" not in dict(stages)
 
 
-def test_every_stage_resumes(train, tmp_path, monkeypatch, contests):
+def test_every_stage_resumes(train, tmp_path, monkeypatch, rankings):
     options = QUICK | {"labels_per_class": 6, "steps": 30, "set": {"checkpoint_seconds": 0}}
     straight = selftaught.fit(train, train, tmp_path / "straight", **options)
     record, died = loop.Loop.record, set()
@@ -126,12 +129,13 @@ def test_every_stage_resumes(train, tmp_path, monkeypatch, contests):
             raise MemoryError
 
     monkeypatch.setattr(loop.Loop, "record", die_once_in_each_stage)
-    while len(contests) < 2:
+    resumed = None
+    while not resumed:
         with contextlib.suppress(MemoryError):
             resumed = selftaught.fit(train, train, tmp_path / "stopped", **options)
     assert len(died) >= 10 and resumed.candidates == straight.candidates
-    for entry in contests[0].entries:
-        assert np.array_equal(*(contest.held_out(entry).probabilities for contest in contests))
+    for ours, theirs in zip(rankings[0].held_out.values(), rankings[-1].held_out.values(), strict=True):
+        assert np.array_equal(ours.probabilities, theirs.probabilities)
 
 
 def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, tmp_path):
@@ -211,8 +215,8 @@ def test_the_simpler_candidate_stays_unless_clearly_beaten():
     ("gain", "words"),
     [(0.09, "gained 9.0 ± 4.0"), (-0.09, "lost 9.0 ± 4.0"), (0.07, "cannot tell"), (-0.07, "7.0 ± 4.0 points below")],
 )
-def test_the_sentence(gain, words):
-    assert words in verdicts.on_contest(Estimate(gain, 0.04), 100)
+def test_the_verdict(gain, words):
+    assert words in verdict(Estimate(gain, 0.04), 100)
 
 
 @pytest.mark.parametrize("method", ["dino", "mae", "deepcluster", "colorization"])
@@ -222,3 +226,33 @@ def test_fit_after_other_kinds_of_pretraining(method, train, tmp_path):
     )
     assert len(done.candidates) == 5 and len(selftaught.load(tmp_path).predict(train).labels) == 60
     assert selftaught.predict(tmp_path, train, tmp_path / "found.csv").counts
+
+
+def test_fit_fine_tunes_as_finetune_does(run, train, tmp_path, monkeypatch):
+    seen, real = {}, stage.train
+
+    def watched(method, source, folder, *rest):
+        seen[folder.name] = replace(method.settings, batch_size=2)
+        return real(method, source, folder, *rest)
+
+    monkeypatch.setattr(stage, "train", watched)
+    selftaught.fit(train, train, tmp_path / "fit", weights=run, labels_per_class=3, **QUICK)
+    selftaught.finetune(run, train, tmp_path / "alone", steps=1)
+    assert seen["start-fine-tuned-0"] == seen["pretrained-fine-tuned-0"] == seen["alone"]
+
+
+def test_candidates_do_not_outlive_their_encoder(train, tmp_path, monkeypatch, stages):
+    options = QUICK | {"labels_per_class": 3}
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("selftaught.method.Distill.encode", lambda *_: (_ for _ in ()).throw(MemoryError))
+        selftaught.fit(train, train, tmp_path, **options)
+    (tmp_path / "pretrained" / "outcome.json").unlink()
+    stages.clear()
+    selftaught.fit(train, train, tmp_path, set={"chunk_size": 10}, **options)  # it ends with other weights
+    assert "pretrained-fine-tuned-0" in dict(stages)
+
+
+def test_the_candidates_of_mae_get_no_more_work_than_its_pretraining(train, tmp_path, capsys):
+    selftaught.fit(train, train, tmp_path, method="mae", steps=40, batch_size=30, set={"finetune.batch_size": 2})
+    steps = int(re.search(r"Pretrained, fine-tuned, fold 1 of 3: (\d+) steps", capsys.readouterr().err)[1])
+    assert 7 * 2 * steps < 0.36 * 0.6 * 40 * 30  # seven fine-tunings get 0.36 of the work, and mae sees under 0.6

@@ -10,10 +10,10 @@ from PIL import Image
 from samples import pattern, read_rows, write_classes, write_image, write_labels
 
 import selftaught
+from selftaught.commands import search
 from selftaught.data.labels.classes import read_labels
 from selftaught.evaluation import duplicates
 from selftaught.evaluation.coverage import representatives
-from selftaught.workflows import search
 
 
 def test_representatives_cover_rare_clusters():

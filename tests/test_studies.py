@@ -83,13 +83,13 @@ def test_a_study_resumes_shares_runs_and_takes_more_seeds(study, tmp_path, monke
     resumed = study("head-layer", steps=4, vary={"head_layer": [0, 1]}, seeds=2, set={"checkpoint_seconds": 9})
     assert len(list(tmp_path.glob("out/models/*"))) == 2 * (1 + 4)
     for ours, theirs in zip(resumed.cells, straight.cells, strict=True):
-        assert ours.seeds[0] == pytest.approx(theirs.seeds[0], rel=0.2) and ours.seeds[0]["accuracy"] == theirs.accuracy
+        assert ours.seeds[0] == theirs.seeds[0]
         assert len(ours.seeds) == 2
 
 
 def test_minutes_are_shared_out_and_equal_time_gives_quick_methods_more(study, monkeypatch):
     monkeypatch.setattr(
-        "selftaught.workflows.study.seconds_per_step", lambda method, *_: {"simclr": 2, "byol": 4}[method.name]
+        "selftaught.experiments.budget.seconds_per_step", lambda method, *_: {"simclr": 2, "byol": 4}[method.name]
     )
     done = study("methods", minutes=1.2, vary=["length=1", "method=simclr,byol"])
     quick, slow = (cell.seeds[0]["epochs"] for cell in done.cells)
@@ -135,7 +135,7 @@ def test_a_grids_mistakes_are_found_on_reading(old, new, message, tmp_path):
 
 
 def test_studies_are_listed(command):
-    assert len(command("studies")["studies"]) == 26
+    assert [study["name"] for study in command("studies")["studies"]] == names() != []
 
 
 @pytest.mark.parametrize(

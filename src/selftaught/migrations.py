@@ -1,5 +1,8 @@
-"""Bringing the records of models that earlier releases saved up to today's format."""
+"""Bringing the records of models and runs that earlier releases saved up to today's format."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -16,3 +19,12 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     upgraded["preprocessing"]["pixels"] = {"bands": None} | record["preprocessing"]["pixels"]
     upgraded["head"] = [{"smooth": False} | layer for layer in record["head"]]
     return upgraded
+
+
+def upgrade_run(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Give the record of the `run.json` in `folder` every key of today's format, and return it."""
+    if record.get("command") == "finetune":
+        record["asked"].setdefault("task", "classify")
+        with suppress(OSError, ValueError, KeyError):  # up to 0.3.0, only the report had the verdict
+            (record["result"] or {}).setdefault("verdict", json.loads((folder / "report.json").read_bytes())["verdict"])
+    return record

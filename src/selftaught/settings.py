@@ -32,7 +32,8 @@ def override(settings: T, values: Mapping[str, Any]) -> T:
     known = flatten(settings)
     for key in values:
         if key not in known:
-            raise unknown("setting", key, known, like=MEANT.get(key))
+            require(key not in MEANT, f"Unknown setting {key!r}. Did you mean {MEANT.get(key)!r}?")
+            raise unknown("setting", key, known)
     return _replace(settings, values)
 
 

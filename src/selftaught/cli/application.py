@@ -40,8 +40,9 @@ def _callback(options: type[Options]) -> Callable[..., None]:
     if hasattr(options, "against"):
         parameters.append(Parameter("further", Parameter.KEYWORD_ONLY, default=None, annotation=FURTHER))
 
-    def callback(as_json: bool, further: list[str] | None = None, **arguments: Any) -> None:
-        if further:
+    def callback(**arguments: Any) -> None:
+        as_json = arguments.pop("as_json")
+        if further := arguments.pop("further", None):
             arguments["against"] = [*(arguments["against"] or ()), *further]
         _run(options.command(), arguments, as_json)
 

@@ -1,8 +1,8 @@
 """One file for each command, which reads as its outline. No command imports another."""
 
-import inspect
 from collections.abc import Callable
 from functools import wraps
+from inspect import getdoc, signature  # by name, since the command `inspect` takes the module's name here
 from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
@@ -16,7 +16,7 @@ def command(options: Callable[Arguments, Given]) -> Callable[[Callable[[Given], 
     Editors see those arguments through the types here, and `help()` through the signature and docstring.
     """
     declared = {option.name: option for option in options.declared()}  # type: ignore[attr-defined]
-    parameters = inspect.signature(options).parameters.values()
+    parameters = signature(options).parameters.values()
     plain = [parameter.replace(annotation=declared[parameter.name].annotation) for parameter in parameters]
     explained = "".join(f"\n{name}: {option.help.text}" for name, option in declared.items())
 
@@ -25,8 +25,8 @@ def command(options: Callable[Arguments, Given]) -> Callable[[Callable[[Given], 
         def function(*args: Any, **kwargs: Any) -> Result:
             return body(options(*args, **kwargs))
 
-        function.__signature__ = inspect.signature(body).replace(parameters=plain)  # type: ignore[attr-defined]
-        function.__doc__ = f"{inspect.getdoc(body)}\n{explained}"
+        function.__signature__ = signature(body).replace(parameters=plain)  # type: ignore[attr-defined]
+        function.__doc__ = f"{getdoc(body)}\n{explained}"
         return function
 
     return publish

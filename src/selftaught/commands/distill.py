@@ -109,7 +109,8 @@ def _open_teacher(options: DistillOptions, files: Files) -> Model:
 
 
 def _verdict(result: Distilled) -> str:
-    size = f"With {result.parameters / 1e6:.1f} million parameters to the teacher's {result.teacher_parameters / 1e6:.1f} million"
+    student, teacher = result.parameters / 1e6, result.teacher_parameters / 1e6
+    size = f"With {student:.1f} million parameters to the teacher's {teacher:.1f} million"
     if result.accuracy is None:
         return f"{size}, the student is trained, but not measured: evaluate it against the teacher."
     scores = f"{result.accuracy:.1%} of the test images, and the teacher on {result.teacher_accuracy:.1%}"

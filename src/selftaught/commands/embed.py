@@ -54,7 +54,7 @@ def _of_images(options: EmbedOptions) -> tuple[list[str], np.ndarray, list[Skipp
     model = open_model(options.model, in_tiles(files, options.tile), options.size, options.backbone, options.device)
     if options.layer is not None:
         model.cut_at(options.layer)
-    found = model.embed(files, tile=options.tile)
+    found = model.embed(files, tile=options.tile or None)
     return found.paths, found.vectors, found.skipped
 
 

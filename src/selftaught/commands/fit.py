@@ -67,9 +67,8 @@ def fit(options: FitOptions) -> Fitted:
     identity = request.identity() | {"method": kind.name, "labels_per_class": None, "label_fraction": None}
 
     with open_run(options.out, options, identity) as run:
-        start = start_from(
-            run, unlabelled_files(options.images, kind), request, kind, test_labels and test_labels.files
-        )
+        files = unlabelled_files(options.images, kind)
+        start = start_from(run, files, request, kind, test_labels.files if test_labels else None)
         start.require_no_labels()
         train = Labelled.of(train_labels, start.store, test_labels).with_every_class()
         test = Labelled.of(test_labels, start.store) if test_labels else None
@@ -84,7 +83,9 @@ def fit(options: FitOptions) -> Fitted:
         run.begin()
         budget = request.budget
         if not saved_outcome(run.folder / "pretrained"):
-            budget = pretraining_budget(budget, before.model, native and native.model, len(train), len(test or ()))
+            budget = pretraining_budget(
+                budget, before.model, native.model if native else None, len(train), len(test or ())
+            )
         outcome = stage.run(run.folder / "pretrained", budget)
         after = Encoder("pretrained", "pretrained, {}", copy.deepcopy(stage.model).eval(), "adapted", train, True)
         after.model.cut_head(0)

@@ -23,6 +23,7 @@ from selftaught.runs.request import Request
 from selftaught.training import recipes
 from selftaught.training.monitoring import KnnMonitor, own_task_images, scoring_digest
 from selftaught.training.setup import find_method, start_from, unlabelled_files
+from selftaught.training.stage import saved_outcome
 from selftaught.training.text import TextStage, unseen_sentences
 
 
@@ -72,7 +73,7 @@ def _on_images(kind: type[Method], request: Request[PretrainOptions], run: Run) 
     files = shards.sample() if shards else unlabelled_files(options.images, kind)
     start = replace(start_from(run, files, request, kind), shards=shards)
     require(not (shards and start.model.tile), "Images in shards cannot be cut into tiles. Leave --tile out.")
-    _expect_test(run, scoring_digest(start, test_files, train, test) if test_files else None)
+    _expect_test(run, scoring_digest(start, test_files, train, test) if test_files else None, monitored=bool(train))
     if earlier := run.earlier_result(Pretrained):
         return earlier if shards else replace(earlier, skipped=start.store.files.skipped)
 
@@ -114,9 +115,10 @@ def _on_text(kind: type[TextMethod], request: Request[PretrainOptions], run: Run
     return result
 
 
-def _expect_test(run: Run, digest: str | None) -> None:
-    """Refuse another test set. Scores are taken during training, or need heads that are not saved with the model."""
-    began_with = run.choose("test", lambda: digest)
+def _expect_test(run: Run, digest: str | None, monitored: bool = False) -> None:
+    """Refuse other test data once scores have been taken. They need earlier weights, or heads that are not saved."""
+    scored = monitored or run.record.get("result") or saved_outcome(run.folder)
+    began_with = run.choose("test", lambda: digest, again=not scored)
     require(
         digest in (None, began_with),
         f"The run in {run.folder} began {'with other' if began_with else 'without'} test data, and can be scored only "

@@ -99,7 +99,7 @@ def _duplicates(model: Model, files: Files, threshold: float | None) -> Found:
     prints = fingerprints(store.images)
     units = join(np.arange(len(store)), copies(prints, prints))
     if threshold:
-        units = join(units, _similar(torch.from_numpy(model.embed(store.files).vectors), threshold))
+        units = join(units, _similar(torch.from_numpy(model.embed(store.files, tile=0).vectors), threshold))
     return Found(len(store), store.files.skipped, duplicates=sets_of(store.files, units))
 
 

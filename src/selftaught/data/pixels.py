@@ -30,7 +30,7 @@ class Pixels:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Pixels":
         """Build the rule from its fields as JSON holds them."""
-        low, high, bands = (record.get(key) and tuple(record[key]) for key in ("low", "high", "bands"))
+        low, high, bands = (record[key] and tuple(record[key]) for key in ("low", "high", "bands"))
         return cls(record["channels"], low, high, record["reads_8_bit"], bands)
 
     def read(self, path: Path, side: int | None, quick: bool = False) -> tuple[np.ndarray, float]:

@@ -96,6 +96,12 @@ class Method(Trainable):
     def check_data(self, images: Tensor) -> None:
         """Refuse a sample of the user's images, before training starts, if the method cannot learn from them."""
 
+    def cost(self) -> float:
+        """Return what training on one image costs, against training on that image whole and once."""
+        augment = self.settings.augment
+        main, local = ((side / self.model.preprocessing.size) ** 2 for side in self.sides)
+        return augment.views * main + augment.local_views * local
+
     def kept_in_eval(self) -> list[nn.Module]:
         """Return the modules that stay in evaluation mode while the rest train."""
         return []

@@ -173,6 +173,10 @@ class Model(nn.Module):
         bias = torch.zeros(len(classes)) if bias is None else bias
         self.classifier.load_state_dict({"weight": weight.to(self.device), "bias": bias.to(self.device)}, assign=True)
 
+    def backbone_parameters(self) -> int:
+        """Count the backbone's parameters."""
+        return sum(parameter.numel() for parameter in self.backbone.parameters())
+
     def note_labelled(self, files: Files) -> None:
         """Remember that the model has seen these files' labels, so that it is never scored on them."""
         self.labelled = self.labelled | {digest for digest in files.hashes() if digest}

@@ -3,6 +3,7 @@
 Every training command opens its run, checks it against the request, begins it, and finishes it, all through `Run`.
 """
 
+from selftaught.migrations import upgrade_run
 import contextlib
 import json
 import signal
@@ -46,7 +47,7 @@ class Run:
         self.inputs: list[str] = []
         self.resumed = False
         if (folder / RECORD).exists():
-            earlier = self._read()
+            earlier = upgrade_run(self._read(), folder)
             same = earlier.get("command") == options.command()
             require(same, f"{folder} holds another command's run. Choose a new --out.")
             # A run that failed before its first checkpoint holds nothing to lose.
@@ -71,9 +72,9 @@ class Run:
         same = self.choose(what, lambda: digest) == digest
         require(same, f"The run in {self.folder} began with other {what}. Restore those, or choose a new --out.")
 
-    def choose(self, name: str, make: Callable[[], T]) -> T:
-        """Make an automatic choice once, so that resuming on another machine or release keeps it."""
-        if name not in self.record["chosen"]:
+    def choose(self, name: str, make: Callable[[], T], again: bool = False) -> T:
+        """Make an automatic choice once, so that resuming on another machine or release keeps it; or make it `again`."""
+        if again or name not in self.record["chosen"]:
             self.record["chosen"][name] = make()
         return self.record["chosen"][name]
 

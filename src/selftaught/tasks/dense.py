@@ -95,6 +95,7 @@ class DenseTask(SupervisedTask[AnyLabels]):
         return labels, self.read_one(test, request.overrides, labels) if test else None
 
     def load(self, model: Model, train: AnyLabels, test: AnyLabels | None, request: Any, run: Run) -> tuple[Split, Any]:
+        model.cut_head(0)  # the pyramid reads the backbone alone
         side = typical_side(train.files)
         usual = partial(working_size, model.architecture.name, side, True, "locate", model.device)
         model.set_size(request.options.size or run.choose("size", usual))

@@ -63,9 +63,8 @@ class TextStage:
         source = self._batches(self.text)
         scored = self._batches(self.test) if self.test else source
         count = min(TASK_SAMPLE, 8 * method.settings.batch_size * (request.options.steps or TASK_SAMPLE))
-        say(
-            f"Plan: {method.name} on {model.name}, on {self.device}; {len(source):,} rows; batch {method.settings.batch_size}."
-        )
+        batch_size = method.settings.batch_size
+        say(f"Plan: {method.name} on {model.name}, on {self.device}; {len(source):,} rows; batch {batch_size}.")
         before = {f"{name}_before": value for name, value in score_own_task(method, scored, count)[0].items()}
         sample = [self.text.rows[row][0] for row in sample_rows(len(self.text.rows), MONITORED)]
         monitor = Monitor(lambda: health(torch.from_numpy(model.embed(sample))))

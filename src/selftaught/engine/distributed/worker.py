@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -20,7 +20,7 @@ from selftaught.engine.signals import handling_stops
 from selftaught.errors import UserError, needing_memory
 from selftaught.launchers import Place, launched
 
-P = ParamSpec("P")
+P = TypeVar("P")
 T = TypeVar("T")
 
 
@@ -38,14 +38,9 @@ def run_distributed(work: Callable[[], T], processes: int | None, device: str | 
         return result
 
 
-def distributed(command: Callable[P, T]) -> Callable[P, T]:
-    """Make a command go through `run_distributed`, with its own `processes` and `device`."""
-
-    @wraps(command)
-    def run(*args: Any, **options: Any) -> T:
-        return run_distributed(lambda: command(*args, **options), options.get("processes"), options.get("device"))
-
-    return run
+def distributed(command: Callable[[P], T]) -> Callable[[P], T]:
+    """Make a command go through `run_distributed`, with the `processes` and the `device` of its options."""
+    return wraps(command)(lambda options: run_distributed(lambda: command(options), options.processes, options.device))
 
 
 @needing_memory("Add --set chunk_size=N, with N a quarter of what each process took at once.")

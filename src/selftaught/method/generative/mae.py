@@ -83,6 +83,11 @@ class MAE(Method):
         shown = min(patches - 1, max(1, round(patches * (1 - self.settings.mask_ratio))))
         return [x, order[:, :shown], order[:, shown:]]
 
+    def cost(self) -> float:
+        # The encoder sees only the visible patches. The decoder sees all, and a layer costs what its weights do.
+        decoder = sum(weight.numel() for weight in self.decoder.parameters()) / self.model.backbone_parameters()
+        return super().cost() * (1 - self.settings.mask_ratio + decoder)
+
     def paint(self, x: Tensor, visible: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Return the hidden patches as predicted, and as they are, each (N, hidden, values)."""
         x = self.model.prepare(x)
