@@ -55,6 +55,16 @@ def write_classes(folder, count, first=0, names=CLASSES, **shape):
     return folder
 
 
+def write_sunsets(folder, count, first=0):
+    """A yellow disc on a blue sky that darkens downwards, so that colour, place and the way up can all be inferred."""
+    y, x = np.mgrid[:16, :16][..., None] / 15
+    for number in range(first, first + count):
+        row, column, radius = np.random.default_rng(number).uniform((0.35, 0.35, 0.25), (0.65, 0.65, 0.45))
+        sky = (1 - 0.7 * y) * (0.2, 0.4, 0.9)
+        write_image(folder / f"{number:03}", np.where(np.hypot(y - row, x - column) < radius, (1, 0.9, 0.2), sky))
+    return folder
+
+
 def moving_spot(seed, count, side=16, bands=3):
     """Frames of a spot that crosses a patterned ground at a steady speed."""
     rng, (y, x) = np.random.default_rng(seed), np.mgrid[:side, :side] / side

@@ -23,6 +23,11 @@ from selftaught.settings import override
 PLAIN_SGD = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 0}
 ON_PICTURES = [name for name, kind in METHODS.items() if kind.reads != "text"]
 FIXED = [name for name, kind in METHODS.items() if kind.fixed_shapes]
+# Stripes have no way up, and nothing in them tells a place or a colour.
+ON_SUNSETS = ("mae", "rotation", "jigsaw", "relative-position", "colorization", "inpainting", "super-resolution")
+# These need more than 80 steps to lead by a wide margin.
+STEPS = dict.fromkeys(("moco-v3", "swav", "barlow-twins", "gan", "synthetic"), 160)
+STEPS |= {"byol": 240, "dino": 240}
 
 
 class Trial:
@@ -82,11 +87,35 @@ def test_trains_on_awkward_data(trial, bands, count, batch):
         assert np.isfinite(model.embed(data).vectors).all()
 
 
+def assert_beats_its_baseline(done):
+    """The baseline is the trivial answer to the method's own task, or else the untrained network."""
+    if not done.task:
+        assert done.after["knn"] >= max(0.8, done.before["knn"] + 0.15)
+        return
+    assert done.task["held_out"] and "On held-out data" in done.verdict
+    name = next(name for name in done.task if f"trivial_{name}" in done.task or f"{name}_before" in done.task)
+    score, baseline = done.task[name], done.task.get(f"trivial_{name}", done.task.get(f"{name}_before"))
+    lead = {"accuracy": 0.2, "agreement": 0.2, "psnr": 2.0}
+    drop = {"error": 0.25, "distance": 0.03, "angle": 2.0, "loss": 0.1, "cosine": 0.3}
+    assert score > baseline + lead[name] if name in lead else score < baseline - drop[name]
+
+
 def test_learns_draws_no_warning_and_exports(trial):
-    data, test, out = trial.data(), trial.data(30, first=300), trial.folder / "run"
+    out = trial.folder / "run"
+    if trial.name in ON_SUNSETS:
+        data = samples.write_sunsets(trial.folder / "sunsets", 60)
+        test = samples.write_sunsets(trial.folder / "other sunsets", 60, first=300)
+    else:  # five frames make one clip, and a dozen clips are learned by heart
+        data = trial.data(240 if trial.kind.reads == "clips" else 60)
+        test = trial.data(60, first=300)
     options = {"set": {"lr": 3e-3}} if trial.text else {"domain": "upright"}
-    options |= {} if trial.kind.task else {"train": data}
-    done = trial.pretrain(data, "run", test=test, steps=80, batch_size=20, **options)
+    if not trial.kind.task:  # with one label a class, an untrained network gets about 60% right
+        options["train"] = samples.write_classes(trial.folder / "labelled", 3)
+    if trial.name == "simclr-v2":  # under LARS, its lead on so few images depends on the seed
+        options["set"] = {"optimizer": "muon"}
+    if trial.name == "synthetic":  # under the default critic, or at 16 px, it takes far longer to learn normals
+        options |= {"size": 32, "set": {"optimizer": "muon", "adversarial": 0.1}}
+    done = trial.pretrain(data, "run", test=test, steps=STEPS.get(trial.name, 80), batch_size=20, **options)
     losses = [json.loads(line).get("loss") for line in (out / "metrics.jsonl").read_text().splitlines()][1:]
     first, second, *_, last = (fifth.mean() for fifth in np.array_split(losses, 5))
     assert not done.warnings
@@ -94,7 +123,7 @@ def test_learns_draws_no_warning_and_exports(trial):
         assert done.after["critic"] < 0.97 * 2 * np.log(2)
     else:
         assert last < max(first, second) - 0.03 * abs(first)
-    assert "On held-out data" in done.verdict if trial.kind.task else done.after["knn"] >= 0.8
+    assert_beats_its_baseline(done)
 
     if trial.text:
         selftaught.export(out, trial.folder / "plain")
