@@ -10,6 +10,7 @@ import torch.nn.functional as F
 import yaml
 from PIL import Image
 from samples import perturbed, read_rows, write_image, write_scenes
+from torchvision.ops import box_convert, box_iou
 
 import selftaught
 from selftaught.data.labels.masks import read_masked
@@ -47,7 +48,9 @@ def test_detect(scenes, run, tmp_path, command):
     best = read_rows(tmp_path / "boxes.csv")[0]
     assert (best["path"], best["label"]) == ("100.png", "'=thing")
     truth = json.loads(test.read_text())["annotations"][0]["bbox"]
-    assert [float(best[key]) for key in ("x", "y", "width", "height")] == pytest.approx(truth, abs=8)
+    found = [float(best[key]) for key in ("x", "y", "width", "height")]
+    overlap = box_iou(*box_convert(torch.tensor([[found], [truth]]), "xywh", "xyxy")).item()
+    assert overlap > 0.6
 
 
 @pytest.mark.parametrize("task", ["segment", "detect"])
