@@ -71,8 +71,8 @@ def inspect(options: InspectOptions) -> Inspection:
     warnings: list[str] = []
     train_store = _labelled(train.files, stores[0], "training", warnings) if train else None
     test_store = _labelled(in_tiles(test.files, options.tile), stores[0], "test", warnings) if test else None
-    warnings += _image_warnings(files, headers, stores, sizes["median"])
     warnings += _label_warnings(train, test, classes) if train else []
+    warnings += _image_warnings(files, headers, stores, sizes["median"])
     return Inspection(
         images=len(files),
         skipped=skipped,
