@@ -11,6 +11,7 @@ from PIL import Image
 from selftaught.data.formats.decode import decode, only_bands
 from selftaught.data.formats.raster import Raster
 
+Shape = tuple[int, int]  # height and width
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -33,22 +34,23 @@ class Pixels:
         low, high, bands = (record[key] and tuple(record[key]) for key in ("low", "high", "bands"))
         return cls(record["channels"], low, high, record["reads_8_bit"], bands)
 
-    def read(self, path: Path, side: int | None, quick: bool = False) -> tuple[np.ndarray, float]:
+    def read(self, path: Path, side: int | Shape | None, quick: bool = False) -> tuple[np.ndarray, float]:
         """Return the whole image as (channels, side, side), and its width over its height. No `side` keeps its size.
 
         The array is uint8, or float32 from 0 to 1 if `high` is set. `quick` lets large JPEGs decode at a smaller scale.
         """
-        picture = only_bands(decode(path, side if quick else None), self.bands)
+        shape = (side, side) if isinstance(side, int) else side
+        picture = only_bands(decode(path, max(shape) if quick and shape else None), self.bands)
         if not self.reads_8_bit and (not isinstance(picture, Raster) or picture.values.dtype == np.uint8):
             raise ValueError("it has 8 bits, but the model was trained on deeper images; use the original file")
         if isinstance(picture, Raster):
             height, width = picture.values.shape[:2]
-            bands = [_resize(Image.fromarray(band), side) for band in self._unit(picture)]
+            bands = [_resize(Image.fromarray(band), shape) for band in self._unit(picture)]
             unit = np.stack(bands).clip(0, 1)
             return unit if self.high else (unit * 255).round().astype(np.uint8), width / height
         self._check_bands(1 if picture.mode == "L" else 3)
         mode = "L" if self.channels == 1 else "RGB"
-        resized = _resize(picture if picture.mode == mode else picture.convert(mode), side)
+        resized = _resize(picture if picture.mode == mode else picture.convert(mode), shape)
         square = np.atleast_3d(resized).transpose(2, 0, 1)  # (C, H, W)
         return square / np.float32(255) if self.high else square, picture.width / picture.height
 
@@ -107,5 +109,5 @@ def full_scale(values: np.ndarray) -> float:
     return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
 
 
-def _resize(image: Image.Image, side: int | None) -> np.ndarray:
-    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC) if side else image)
+def _resize(image: Image.Image, shape: Shape | None) -> np.ndarray:
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC) if shape else image)
