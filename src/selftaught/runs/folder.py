@@ -3,7 +3,6 @@
 Every training command opens its run, checks it against the request, begins it, and finishes it, all through `Run`.
 """
 
-from selftaught.migrations import upgrade_run
 import contextlib
 import json
 import signal
@@ -18,6 +17,7 @@ from selftaught.atomic import read_sealed, write_json, write_sealed
 from selftaught.console import say, warn
 from selftaught.engine.signals import handling_stops
 from selftaught.errors import Damaged, UserError, needing_memory, require, writing
+from selftaught.migrations import upgrade_run
 from selftaught.model.folder import read_record
 from selftaught.reporting import page
 from selftaught.runs.options import Options
@@ -73,7 +73,7 @@ class Run:
         require(same, f"The run in {self.folder} began with other {what}. Restore those, or choose a new --out.")
 
     def choose(self, name: str, make: Callable[[], T], again: bool = False) -> T:
-        """Make an automatic choice once, so that resuming on another machine or release keeps it; or make it `again`."""
+        """Make an automatic choice once, unless `again`, so that resuming on another machine or release keeps it."""
         if again or name not in self.record["chosen"]:
             self.record["chosen"][name] = make()
         return self.record["chosen"][name]

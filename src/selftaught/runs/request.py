@@ -91,7 +91,9 @@ class Request(Generic[Given]):
         """Return the request for one stage of a longer route: the settings written PREFIX.KEY, or without a prefix."""
         engine = {key: value for key, value in self.overrides.items() if key in ENGINE_SETTINGS}
         own = {key.rpartition(".")[2]: v for key, v in self.overrides.items() if key.rpartition(".")[0] == prefix}
-        batch_size = convert("batch_size", own.pop("batch_size", None), int | None) if prefix else self.options.batch_size
+        batch_size = (
+            convert("batch_size", own.pop("batch_size", None), int | None) if prefix else self.options.batch_size
+        )
         return replace(self, options=replace(self.options, batch_size=batch_size), overrides=engine | own)
 
     def check(self, method: type[Method]) -> None:
