@@ -77,6 +77,6 @@ def test_joining_follows_chains_across_blocks():
 def test_many_embeddings_are_paged_out_and_the_same(run, train, monkeypatch):
     model = selftaught.load(run)
     held = model.embed(train).vectors
-    monkeypatch.setattr("selftaught.model.network.IN_MEMORY", 0)
+    monkeypatch.setattr("selftaught.model.inference.IN_MEMORY", 0)
     paged = model.embed(train).vectors
     assert np.array_equal(paged, held) and isinstance(paged.base.base, np.memmap)

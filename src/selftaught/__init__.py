@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from selftaught.errors import UserError
 
 if TYPE_CHECKING:
+    from selftaught.commands.adapt import adapt
     from selftaught.commands.cache import cache
     from selftaught.commands.demo import demo
     from selftaught.commands.distill import distill
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Model",
     "UserError",
+    "adapt",
     "cache",
     "demo",
     "distill",

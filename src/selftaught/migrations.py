@@ -13,9 +13,9 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     """
     if "text" in record:
         return record | {"text": {"checksum": None} | record["text"]}
-    upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None} | record
+    upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None, "adapter": None} | record
     upgraded["architecture"] = {"layer_norm": False} | record["architecture"]
-    upgraded["preprocessing"] = {"edges": False} | record["preprocessing"]
+    upgraded["preprocessing"] = {"edges": False, "shape": None} | record["preprocessing"]
     upgraded["preprocessing"]["pixels"] = {"bands": None} | record["preprocessing"]["pixels"]
     upgraded["head"] = [{"smooth": False} | layer for layer in record["head"]]
     return upgraded

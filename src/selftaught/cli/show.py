@@ -12,6 +12,7 @@ from rich.table import Table
 from selftaught.console import counted
 
 if TYPE_CHECKING:
+    from selftaught.commands.adapt import Adapted
     from selftaught.commands.cache import Cache
     from selftaught.commands.distill import Distilled
     from selftaught.commands.embed import Embedded
@@ -57,7 +58,7 @@ def percent(value: float | None) -> str:
     return "" if value is None else f"{value:.1%}"
 
 
-def ending(result: "Pretrained | Finetuned | Distilled | Fitted") -> None:
+def ending(result: "Adapted | Pretrained | Finetuned | Distilled | Fitted") -> None:
     """Print a training run's warnings, and where its model is."""
     for warning in result.warnings:
         line(f"Warning: {warning}")
@@ -73,6 +74,12 @@ def pretrain(result: "Pretrained") -> None:
     table(("", "before", "after"), [(names[k], f"{result.before[k]:.3g}", f"{result.after[k]:.3g}") for k in shown])
     if result.task:
         line(result.verdict)
+    ending(result)
+
+
+def adapt(result: "Adapted") -> None:
+    """Print what was adapted to how many images."""
+    line(f"Adapted {result.backbone} at {result.size} px to {counted(result.images, 'image')}.")
     ending(result)
 
 
@@ -197,14 +204,14 @@ def fit(result: "Fitted") -> None:
             f"{'*' if row.name == result.chosen else ' '} {row.name}",
             f"{row.size} px",
             "" if row.error is None else f"{percent(row.accuracy)} ± {100 * row.error:4.1f}",
-            percent(row.test_accuracy),
+            percent(row.test_balanced_accuracy),
         )
         for row in result.candidates
     ]
-    table(("  candidate (* kept)", "size", "held-out labels", "test" * (result.measured_on == "test")), rows)
+    table((f"  {result.metric} (* kept)", "size", "held-out labels", "test" * (result.measured_on == "test")), rows)
     if result.chosen != max(result.candidates, key=lambda row: row.accuracy or 0).name and result.gain is not None:
-        line("The one kept is the simplest that is within one standard error of the best.")
-    line(result.verdict)
+        line("The held-out labels are too few to show that another is better than the one kept.")
+    line(f"{result.verdict} {result.advice}".strip())
     ending(result)
 
 

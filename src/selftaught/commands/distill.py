@@ -13,7 +13,8 @@ from selftaught.engine.distributed.worker import distributed
 from selftaught.errors import require
 from selftaught.method import Distill
 from selftaught.model import Model
-from selftaught.model.registry import is_saved, open_model, weights_digest
+from selftaught.model.network import weights_digest
+from selftaught.model.registry import is_saved, open_model
 from selftaught.model.size import working_size
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run

@@ -8,7 +8,8 @@ from selftaught.commands.options import FinetuneOptions
 from selftaught.console import say
 from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
-from selftaught.model.registry import is_random, open_model, weights_digest
+from selftaught.model.network import weights_digest
+from selftaught.model.registry import is_random, open_model
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request

@@ -1,38 +1,35 @@
-"""The whole route under one budget: pretrain, compare the ways to a classifier, and keep what wins."""
+"""From images and a few labels to a classifier: compare the ways to one, keep what wins, and say how good it is."""
 
-import copy
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from selftaught.commands import command
 from selftaught.commands.options import FitOptions
 from selftaught.console import say
 from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
-from selftaught.errors import UserError, require, unknown
 from selftaught.evaluation import few_label_curve
-from selftaught.method import Distill, Finetune, Method
 from selftaught.model import save
-from selftaught.model.registry import stock_model, weights_digest
-from selftaught.model.size import native_size
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
 from selftaught.selection import storage
-from selftaught.selection.budget import CANDIDATES_SHARE, pretraining_budget
-from selftaught.selection.candidates import Encoder, Workspace, propose
-from selftaught.selection.folds import FOLDS, Folds
-from selftaught.selection.ranking import CandidateScore, Ranking, verdict
+from selftaught.selection.folds import Folds
+from selftaught.selection.ladder import Ladder
+from selftaught.selection.pretraining import Pretraining, checked_method
+from selftaught.selection.ranking import Ranking
+from selftaught.selection.route import Route
+from selftaught.selection.verdict import METRIC, CandidateScore, Verdict
 from selftaught.tasks import CLASSIFY
-from selftaught.tasks.labelled import Labelled, few_label_curves
+from selftaught.tasks.labelled import few_label_curves
 from selftaught.tasks.splits import all_skipped
-from selftaught.training import recipes
-from selftaught.training.setup import Start, find_method, start_from, unlabelled_files
-from selftaught.training.stage import saved_outcome
+
+TRAINING_FLAGS = ("method", "backbone", "weights", "steps", "epochs", "batch_size", "processes")
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """The result of `fit`."""
+    """The result of `fit`. What could not be measured is None."""
 
     out: str
     verdict: str
@@ -40,132 +37,103 @@ class Fitted:
     candidates: list[CandidateScore]
     classes: list[str]
     labels: int
-    images: int
+    images: int  # unlabelled ones that were learned from
     kept_out: int  # unlabelled images that are copies of test images
     skipped: list[Skipped]
     warnings: list[str]
-    gain: float | None = None  # of the best candidate with pretraining over the best without
-    gain_error: float | None = None
-    measured_on: str | None = None  # "test" or "folds": where the next three come from
+    advice: str = ""  # on what more time might buy
+    measured_on: str | None = None  # "test" or "folds": where all that follows comes from
+    measured_images: int | None = None
+    metric: str = METRIC
+    score: float | None = None  # the metric's value
+    accuracy_error: float | None = None  # its standard error
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     recall: dict[str, float] | None = None
+    gain: float | None = None  # in the metric, with the unlabelled images over the best candidate without them
+    gain_error: float | None = None
 
 
 @command(FitOptions)
 @distributed
 def fit(options: FitOptions) -> Fitted:
-    """Make the best classifier that `images` and the labels in `train` give, and say whether pretraining helped.
+    """Make the best classifier that `images` and the labels in `train` give, and say whether the images helped.
 
-    `minutes` covers everything. `epochs` or `steps` set the pretraining, and the rest follows in proportion.
-    Settings are pretraining's, unless written `finetune.KEY` or `distill.KEY`.
+    It adapts a frozen foundation model in closed form, within `minutes`. Any option or setting of training, such as
+    `method`, `backbone` or `steps`, pretrains a network instead. Settings are then pretraining's, unless written
+    `finetune.KEY` or `distill.KEY`.
     """
     request = Request.read(options)
-    kind = _checked_method(request)
+    kind, identity = _route_for(request)
     train_labels, test_labels = CLASSIFY.read(options.train, request)
-    # Labels may change: that redoes only the stages that use them.
-    identity = request.identity() | {"method": kind.name, "labels_per_class": None, "label_fraction": None}
 
     with open_run(options.out, options, identity) as run:
-        files = unlabelled_files(options.images, kind)
-        start = start_from(run, files, request, kind, test_labels.files if test_labels else None)
-        start.require_no_labels()
-        train = Labelled.of(train_labels, start.store, test_labels).with_every_class()
-        test = Labelled.of(test_labels, start.store) if test_labels else None
-        if earlier := run.earlier_result(Fitted, train, request, test):
+        route = kind(run, request, train_labels, test_labels)
+        if earlier := run.earlier_result(Fitted, *route.inputs):
             return earlier
+        train, test = route.train, route.test
         say(train.summary())
-
-        before = Encoder("start", "starting weights, {}", start.baseline(), start.origin, train)
-        native = _at_native_size(start, train)
-        stage = recipes.pretraining(kind, start, request.for_stage(""), run)
-        stage.announce(start.weights)
-        run.begin()
-        budget = request.budget
-        if not saved_outcome(run.folder / "pretrained"):
-            budget = pretraining_budget(
-                budget, before.model, native.model if native else None, len(train), len(test or ())
-            )
-        outcome = stage.run(run.folder / "pretrained", budget)
-        after = Encoder("pretrained", "pretrained, {}", copy.deepcopy(stage.model).eval(), "adapted", train, True)
-        after.model.cut_head(0)
-
-        folder = storage.folder_for(run.folder, train.digest(), request.digest(), weights_digest(after.model))
-        work = outcome.steps * stage.method.settings.batch_size * stage.method.cost()  # no clock, so steps repeat
-        candidates = propose(native, before, after, Workspace(folder, request, start.images, CANDIDATES_SHARE * work))
-        say(f"Comparing {len(candidates)} candidates on {FOLDS} folds of {len(train):,} labels.")
-        folds = Folds(train, request.seed)
-        ranking = Ranking(candidates, folds, folder)
+        folds = route.folds()
+        candidates = route.candidates(folds)
+        say(f"Comparing {len(candidates)} candidates on held-out folds of {len(train):,} labels.")
+        ranking = Ranking(*route.preference(candidates), folds, route.folder)
         winner = ranking.chosen.model(folds.all_labels)
+        winner.domain = request.options.domain or winner.domain
         winner.note_labelled(train.labels.files)
         save(winner, run.folder)
 
-        free = [candidate for candidate in candidates if candidate is ranking.chosen or not candidate.cost()]
-        tested = {candidate: test.predict(candidate.model(folds.all_labels)) for candidate in free if test}
-        predictions = (tested or ranking.held_out).get(ranking.chosen)
+        others = [c for c in candidates if c is not ranking.chosen and (c in ranking.rivals or not c.cost())]
+        tested = {ranking.chosen: test.predict(winner)} if test else {}
+        tested |= {other: test.predict(other.model(folds.all_labels)) for other in others[::-1] if test}
+        verdict = Verdict(ranking, tested)
         result = Fitted(
             out=str(run.folder),
-            verdict=verdict(ranking.gain, len(folds.scored)),
+            verdict=verdict.text(),
             chosen=ranking.chosen.name,
-            candidates=[ranking.row(candidate, tested.get(candidate)) for candidate in candidates],
+            candidates=list(map(verdict.row, candidates)),
             classes=list(train.labels.classes),
             labels=len(train),
-            images=len(start.images),
-            kept_out=len(start.store) - len(start.images),
-            skipped=all_skipped(start.store, train, test),
-            warnings=outcome.warnings + folds.warnings(),
-            gain=ranking.gain.value if ranking.gain else None,
-            gain_error=ranking.gain.error if ranking.gain else None,
-            measured_on="test" if test else "folds" if predictions else None,
-            **(asdict(predictions.scores) if predictions else {}),
+            images=route.images,
+            kept_out=route.kept_out,
+            skipped=all_skipped(route.store, train, test),
+            warnings=route.warnings + folds.warnings(),
+            advice=route.advice,
+            **verdict.measures(),
         )
+        predictions = tested.get(ranking.chosen) or next(iter(ranking.held_out.get(ranking.chosen, ())), None)
+        summary = ("candidates", "chosen", "labels", "warnings", "advice", "metric", "score", "accuracy_error")
         run.write_report(
             result.verdict,
-            stage.section(outcome, before.model),
-            predictions.section("test images" if test else "held-out labels") if predictions else {},
-            _curves({"before": before, "after": after}, folds, test),
+            route.section(),
+            predictions.section(verdict.on) if predictions else {},
+            _curves(route, folds),
             sections.of_skipped(result.skipped),
-            {"candidates": [asdict(row) for row in result.candidates], "chosen": result.chosen, "labels": len(train)},
+            {key: value for key, value in asdict(result).items() if key in summary},
         )
-        # What is kept lets a new test set be scored. This comes first, since a finished run never comes here again.
-        storage.tidy(folder, candidates, kept=ranking.chosen.folders(folds.all_labels))
+        if route.folder:  # what is kept lets a new test set be scored; a finished run never comes here again
+            kept = [folder for c in (ranking.chosen, *ranking.rivals) for folder in c.folders(folds.all_labels)]
+            storage.tidy(route.folder, candidates, kept)
         return run.finish(result)
 
 
-def _checked_method(request: Request[FitOptions]) -> type[Method]:
-    """Return the pretraining method, once the settings of every stage have been checked."""
-    kind = find_method(request.options.method)
-    if not issubclass(kind, Method):
-        raise UserError(f"{kind.name} learns from text, and fit is for images. Use pretrain.")
-    stages = {"": kind, Finetune.name: Finetune, Distill.name: Distill}
-    for prefix in {key.rpartition(".")[0] for key in request.overrides} - stages.keys():
-        raise unknown("stage", prefix, (Finetune.name, Distill.name))
-    for prefix, method in stages.items():
-        request.for_stage(prefix).check(method)
-    layers = [key for key in request.overrides if key.endswith(".head_layer")]
-    require(not layers, "fit always fine-tunes from the backbone. For head_layer, use finetune on RUN/pretrained.")
-    return kind
+def _route_for(request: Request[FitOptions]) -> tuple[type[Ladder] | type[Pretraining], dict]:
+    """Return the route that the request asks for, and what must match to resume it. Labels may always change."""
+    options = request.options
+    identity = request.identity() | {"labels_per_class": None, "label_fraction": None}
+    has_pretrained = Path(options.out, "pretrained").expanduser().is_dir()  # such a run carries on as it began
+    if has_pretrained or request.overrides or any(getattr(options, flag) is not None for flag in TRAINING_FLAGS):
+        return Pretraining, identity | {"method": checked_method(request).name}
+    return Ladder, identity | {"minutes": None}
 
 
-def _at_native_size(start: Start, train: Labelled) -> Encoder | None:
-    """Return public weights at the size that they were trained at, if that is not the working size."""
-    name = start.model.architecture.name
-    if start.weights != "public" or native_size(name) == start.model.preprocessing.size:
-        return None
-    model = stock_model(name, True, start.store.pixels, native_size(name)).place(start.model.device)
-    model.domain = start.model.domain
-    return Encoder("native", "starting weights, {} at native size", model, start.origin, train)
-
-
-def _curves(encoders: dict[str, Encoder], folds: Folds, test: Labelled | None) -> sections.Section:
+def _curves(route: Route, folds: Folds) -> sections.Section:
     """Measure accuracy against the number of labels: on the test images, or else on the first fold."""
-    if test:
-        models = {name: encoder.model for name, encoder in encoders.items()}
-        return sections.of_curves(few_label_curves(models, folds.data, test))
+    encoders = {"before": route.before.model, "after": route.after}
+    if route.test:
+        return sections.of_curves(few_label_curves(encoders, folds.data, route.test))
     targets = folds.data.targets
-    curves = {
-        name: few_label_curve(x[fold.train], targets[fold.train], x[fold.held_out], targets[fold.held_out])
-        for fold in folds.each[:1]
-        for name, x in ((name, encoder.features) for name, encoder in encoders.items())
-    }
+    curves = {}
+    for fold in folds.repeats[0][:1]:
+        for name, x in (("before", route.before.features), ("after", folds.data.features(route.after))):
+            curves[name] = few_label_curve(x[fold.train], targets[fold.train], x[fold.held_out], targets[fold.held_out])
     return sections.of_curves(curves)

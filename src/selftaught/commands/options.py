@@ -42,14 +42,39 @@ class InspectOptions(shared.Options):
 class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
     """Images and a few labels in; the best classifier out.
 
-    Pretrains, compares the ways to a classifier on held-out labels, keeps what wins, and says whether pretraining
-    helped. --epochs and --steps set the pretraining; the rest follows in proportion. After labels change, the same
-    command keeps the pretraining and redoes the rest.
+    Adapts a frozen DINOv2 to the images, spreads the labels over them, and says how good the result is, within three
+    minutes or --minutes. After labels change, or with more minutes, the same --out carries on. Any flag of training,
+    such as --method, --backbone or --steps, pretrains a network instead.
     """
 
     images: shared.Images
     train: shared.Train
     out: shared.RunFolder
+
+
+@dataclass(frozen=True)
+class AdaptOptions(shared.Options):
+    """Fit a foundation model to your images, in minutes.
+
+    It needs no labels and takes no gradient step. RUN is then a MODEL for embed, search, suggest, evaluate, distill and
+    export. For a classifier, use `fit`, which does this too.
+    """
+
+    images: shared.Images
+    out: shared.RunFolder
+    _: KW_ONLY
+    minutes: Annotated[float | None, Help("N", "About how long to take. Default: three at most.")] = None
+    domain: Annotated[
+        str | None,
+        Help("KIND", "Which changes to ignore: photo, overhead, microscopy or upright. Default: only shifts."),
+    ] = None
+    backbone: Annotated[shared.Network, Help("NAME", "Any that pretrain takes. Default: DINOv2.")] = None
+    weights: Annotated[PathName | None, Help("START", "public, random, a run folder or a safetensors file.")] = None
+    size: shared.ModelSize = None
+    tile: shared.Tile = None
+    bands: shared.Bands = None
+    seed: Annotated[int | None, Help("N", "Another seed takes other images first.", within=shared.SEEDS)] = None
+    device: shared.Device = None
 
 
 @dataclass(frozen=True)
@@ -255,7 +280,7 @@ class MethodsOptions(shared.Options):
 
 @dataclass(frozen=True, kw_only=True)
 class CacheOptions(shared.Options):
-    """See how much disk the decoded images take.
+    """See how much disk decoded images and features take.
 
     Runs share this cache, and their models do not depend on it. Set SELFTAUGHT_CACHE to keep it on another disk.
     """
@@ -265,7 +290,7 @@ class CacheOptions(shared.Options):
 
 # In the order of `selftaught --help`.
 COMMANDS: tuple[type[shared.Options], ...] = (
-    *(DemoOptions, InspectOptions, FitOptions, PretrainOptions, EvaluateOptions, FinetuneOptions, DistillOptions),
-    *(PredictOptions, SuggestOptions, SearchOptions, ReportOptions, EmbedOptions, ExportOptions),
+    *(DemoOptions, InspectOptions, FitOptions, AdaptOptions, PretrainOptions, EvaluateOptions, FinetuneOptions),
+    *(DistillOptions, PredictOptions, SuggestOptions, SearchOptions, ReportOptions, EmbedOptions, ExportOptions),
     *(StudyOptions, StudiesOptions, MethodsOptions, CacheOptions),
 )

@@ -117,7 +117,7 @@ def _on_text(kind: type[TextMethod], request: Request[PretrainOptions], run: Run
 
 def _expect_test(run: Run, digest: str | None, monitored: bool = False) -> None:
     """Refuse other test data once scores have been taken. They need earlier weights, or heads that are not saved."""
-    scored = monitored or run.record.get("result") or saved_outcome(run.folder)
+    scored = monitored or not digest or run.record.get("result") or saved_outcome(run.folder)
     began_with = run.choose("test", lambda: digest, again=not scored)
     require(
         digest in (None, began_with),

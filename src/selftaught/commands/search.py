@@ -77,7 +77,7 @@ def _nearest(model: Model, files: Files, query_files: Files, count: int) -> Foun
     skipped = list(files.skipped)
     read = 0
     for part in np.array_split(files.names, 1 + len(files) // AT_ONCE):
-        found = model.apply_to(Files(files.root, part), model.forward, model.width)
+        found = model.vectors(Files(files.root, part))
         skipped += found.skipped
         read += len(found.files)
         if len(found.files):

@@ -96,7 +96,7 @@ class Files:
             digest.update(b"%d %d %d," % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return digest.hexdigest()
 
-    def hashes(self) -> Iterator[str]:
+    def hashes(self, length: int = 12) -> Iterator[str]:
         """Yield a digest of each image's file, which stays the same under any path, or "" if it cannot be read.
 
         The digest of a tile, page or frame also covers the part's name, such as `#page=2`.
@@ -108,7 +108,7 @@ class Files:
                 digest = hash_once(self.root / file)
                 if part := name.removeprefix(file):
                     digest = hashlib.sha256((digest + part).encode()).hexdigest()
-                yield digest[:12]
+                yield digest[:length]
             except OSError:
                 yield ""
 

@@ -27,8 +27,8 @@ def balanced_mean(values: np.ndarray, labels: np.ndarray, units: np.ndarray) -> 
     return Estimate(float(mean), math.sqrt(deviations @ deviations * n / max(1, n - 1) + 2 / n**2))
 
 
-def simplest_good(hits: list[np.ndarray], labels: np.ndarray, units: np.ndarray) -> int:
-    """Return the place of the first candidate within one standard error of the best. `hits` goes simplest first."""
+def first_good(hits: list[np.ndarray], labels: np.ndarray, units: np.ndarray, margin: float = 1) -> int:
+    """Return the place of the first candidate within `margin` standard errors of the best. `hits` goes simplest first."""
     best = max(hits, key=lambda hit: balanced_mean(hit, labels, units).value)
     gaps = (balanced_mean(best - hit, labels, units) for hit in hits)
-    return next(number for number, gap in enumerate(gaps) if gap.value <= gap.error)
+    return next(number for number, gap in enumerate(gaps) if gap.value <= margin * gap.error)

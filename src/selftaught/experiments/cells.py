@@ -25,6 +25,7 @@ from selftaught.training.setup import DEFAULT_BACKBONE, Start, find_method, star
 from selftaught.training.stage import Score, Stage, saved_outcome
 from selftaught.views import Views
 
+TUNING_VERSION = 2  # raise it when fine-tuning changes, so that no study mixes the scores of two recipes
 TUNING_SHARE = 0.5  # the images that fine-tuning or distilling sees, against pretraining
 
 
@@ -81,7 +82,9 @@ class Trial:
     def key(self, *route: str) -> str:
         """Name a stage by all that it depends on: the pretraining, and these settings of the route."""
         recipe = {key: value for key, value in self.recipe.items() if key not in ENGINE_SETTINGS}
-        content = recipe, self.request.seed, self.route.length, [getattr(self.route, name) for name in route]
+        content: tuple = recipe, self.request.seed, self.route.length, [getattr(self.route, name) for name in route]
+        if route and (self.route.labels or self.route.supervised):
+            content += (TUNING_VERSION,)
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
     def start(self) -> Start:

@@ -20,11 +20,12 @@ from selftaught.errors import Damaged, UserError, require
 from selftaught.migrations import upgrade_model
 from selftaught.model.encoder_folder import require_self_contained
 from selftaught.model.network import Model, Preprocessing
+from selftaught.nets.adapter import Adapter
 from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_layer_norm
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
-FORMAT = 2  # `upgrade_model` fills in what earlier records lack
+FORMAT = 3  # `upgrade_model` fills in what earlier records lack
 LARGEST_SIDE = 2**12
 SEAL_KEY = "selftaught_checksum"
 Net = TypeVar("Net")
@@ -36,6 +37,7 @@ def describe(model: Model) -> dict[str, Any]:
         "format": FORMAT,
         "architecture": asdict(model.architecture),
         "preprocessing": asdict(model.preprocessing),
+        "adapter": model.adapter.layout if model.adapter else None,
         "head": [asdict(layer) for layer in model.head.layers],
         "domain": model.domain,
         "tile": model.tile,
@@ -146,10 +148,15 @@ def _checksum(tensors: Mapping[str, Tensor], notes: dict[str, str]) -> str:
 def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     architecture = Architecture(**record["architecture"])
     steps = record["preprocessing"]
-    if max(architecture.size, steps["size"]) > LARGEST_SIDE:  # building runs the network once, at that size
+    if (
+        max(architecture.size, steps["size"], *steps["shape"] or ()) > LARGEST_SIDE
+    ):  # building runs the network once, at that size
         raise ValueError("the size is too large")
     pixels = Pixels.from_record(steps["pixels"])
-    preprocessing = Preprocessing(steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]), steps["edges"])
+    shape = steps["shape"] and tuple(steps["shape"])
+    preprocessing = Preprocessing(
+        steps["size"], pixels, tuple(steps["mean"]), tuple(steps["std"]), steps["edges"], shape
+    )
     if architecture.name != OWN:
         net = build_backbone(architecture)
     elif backbone is not None and is_own(backbone):
@@ -157,6 +164,8 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     else:
         raise UserError("This model was trained on your own module. Name it again: --backbone FILE.py:FUNCTION.")
     model = Model(architecture, preprocessing, net)
+    if record["adapter"]:
+        model = model.with_adapter(Adapter(**record["adapter"]))
     model.head = Head(model.width, [Layer(**layer) for layer in record["head"]])
     model.domain = record["domain"]
     model.labelled = frozenset(record["labelled"].split())

@@ -1,36 +1,36 @@
 """A backbone with its preprocessing, and the heads on top of it."""
 
+import copy
+import hashlib
 import math
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from selftaught.convolution import quick_convolutions
-from selftaught.data.cache import cache_folder
-from selftaught.data.files import Files, Skipped, find_images
-from selftaught.data.parallel import read_all
+from selftaught.data.files import Files
 from selftaught.data.parts import split_tile
-from selftaught.data.pixels import Pixels
+from selftaught.data.pixels import Pixels, Shape
+from selftaught.data.survey import typical_side
 from selftaught.data.tiling import in_tiles
 from selftaught.devices import tuned
 from selftaught.errors import UserError, needing_memory, require
-from selftaught.nets.backbones import Architecture, output_width, patch_size, undisturbed
+from selftaught.model.inference import Embeddings, ImagePaths, Predictions, as_files, collect, table
+from selftaught.nets.adapter import Adapter
+from selftaught.nets.backbones import OWN, Architecture, output_width, patch_size, undisturbed
 from selftaught.nets.heads import Head
 from selftaught.nets.norms import BatchNorm
-from selftaught.nets.stages import feature_maps, grid_for, pooled
-from selftaught.views import unit_range
+from selftaught.nets.stages import feature_maps, grid_for, output_and_maps, pooled
+from selftaught.views import resize, unit_range
 from selftaught.views.filters import gradients
 
-IN_MEMORY = 2**27  # bytes of embeddings
-ImagePaths = str | Path | Iterable[str | Path] | Files
+CACHED_FROM = 10**6  # parameters; a smaller backbone is quicker than looking its features up
+AT_ONCE = 4096  # images whose summaries are held
 
 
 @dataclass(frozen=True)
@@ -46,55 +46,15 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     edges: bool = False  # then take Sobel's gradients
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    """Embeddings hold one vector for each image that could be read, in the order of `paths`."""
-
-    files: Files  # those that were read; `files.skipped` has the others
-    vectors: np.ndarray  # (N, width), float32
+    shape: Shape | None = None  # in place of the square, for an encoder that is adapted to elongated images
 
     @property
-    def paths(self) -> list[str]:
-        return list(self.files)
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        return self.files.skipped
-
-    def require_some(self) -> "Embeddings":
-        """Return these embeddings, or raise an error if no image could be read."""
-        if not len(self.files):
-            raise self.files.none_readable(self.skipped)
-        return self
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """Predictions hold each class's probability for each image that could be read, in the order of `paths`."""
-
-    files: Files
-    classes: tuple[str, ...]
-    probabilities: np.ndarray  # (N, classes)
-
-    @property
-    def paths(self) -> list[str]:
-        return list(self.files)
-
-    @property
-    def labels(self) -> list[str]:
-        """This is the likeliest class of each image."""
-        return [self.classes[number] for number in self.probabilities.argmax(1)]
-
-    @property
-    def confidences(self) -> np.ndarray:
-        """This is the probability of each image's likeliest class."""
-        return self.probabilities.max(1)
+    def input_shape(self) -> Shape:
+        return self.shape or (self.size, self.size)
 
 
 class Model(nn.Module):
-    """A model is a backbone with its preprocessing, and perhaps a head and a classifier.
+    """A model is a backbone with its preprocessing, and perhaps an adapter or a head, and a classifier.
 
     Called on images (B, C, H, W) from 0 to 1, it returns their features (B, width).
     """
@@ -109,6 +69,7 @@ class Model(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(preprocessing, name))[:, None, None], persistent=False)
         self.width = self._width_at(preprocessing.size)
         self._replace_head(Head(self.width))
+        self.adapter: Adapter | None = None
         self.layer: int | None = None  # the stage that gives the features, if it is not the backbone's output
         self.pretrained_by: str | None = None  # the method
         self.tile: int | None = None  # the side that larger images were cut to; `embed` keeps to it
@@ -126,12 +87,38 @@ class Model(nn.Module):
 
     def prepare(self, x: Tensor) -> Tensor:
         """Turn images from 0 to 1 into the backbone's input."""
+        x = x.to(self.device)
+        x = resize(x, self.preprocessing.shape) if self.preprocessing.shape else x
         x = (x - self.mean) / self.std
         return gradients(x) if self.preprocessing.edges else x
 
     def read(self, x: Tensor) -> Tensor:
         """Return the features (B, width) of images that have been through `prepare`."""
+        return self.adapter(self._summary(x)) if self.adapter else self._summary(x)
+
+    def _summary(self, x: Tensor) -> Tensor:
+        """Return the part of `read` that the feature cache keeps: all that needs the backbone."""
+        if self.adapter:
+            return self.adapter.summarise(x, *output_and_maps(self.backbone, x, self.adapter.stages))
         return pooled(feature_maps(self.backbone, x, self.layer)[-1]) if self.layer else self.backbone(x)
+
+    def with_adapter(self, adapter: Adapter | None) -> "Model":
+        """Return a model that shares this one's backbone, under that adapter or none, without head or classifier."""
+        model = copy.copy(self)
+        model._modules = dict(self._modules)
+        model._set_adapter(adapter)
+        return model
+
+    def _set_adapter(self, adapter: Adapter | None) -> None:
+        self.adapter = adapter.to(self.device) if adapter else None
+        self.width = sum(adapter.voters) if adapter else self._width_at(self.preprocessing.size)
+        self._replace_head(Head(self.width))
+
+    def _drop_adapter(self) -> None:
+        """Go back to the plain backbone on square images, which is what training and `--layer` work on."""
+        self.preprocessing = replace(self.preprocessing, shape=None)
+        if self.adapter:
+            self._set_adapter(None)
 
     def maps(self, x: Tensor) -> list[Tensor]:
         """Return the feature map after each stage of the backbone."""
@@ -145,6 +132,7 @@ class Model(nn.Module):
 
     def cut_at(self, layer: int) -> None:
         """Take the features from this stage, counted from 1. The heads, which read the last stage, are dropped."""
+        self._drop_adapter()
         shapes = self.map_shapes(self.preprocessing.size)
         require(0 < layer <= len(shapes), f"--layer must be from 1 to {len(shapes)} for this backbone, but is {layer}.")
         channels, side = shapes[layer - 1]
@@ -157,7 +145,8 @@ class Model(nn.Module):
         return self.classifier(self.head(self(x)))
 
     def cut_head(self, layers: int) -> None:
-        """Keep the head's first `layers`, and no classifier."""
+        """Keep the head's first `layers`, and no adapter or classifier."""
+        self._drop_adapter()
         have = len(self.head)
         require(layers <= have, f"head_layer is {layers}, but this model's head has only {have} layers.")
         kept = Head(self.width, self.head.layers[:layers])
@@ -167,7 +156,6 @@ class Model(nn.Module):
     def set_classes(self, classes: Sequence[str], weight: Tensor | None = None, bias: Tensor | None = None) -> None:
         """Put a linear classifier on the head. It starts at zero unless it is given."""
         self.classes = tuple(classes)
-        self.tile = None  # it answers for images as they were labelled
         self.classifier = nn.Linear(self.head.width, len(classes), device="meta")
         weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
         bias = torch.zeros(len(classes)) if bias is None else bias
@@ -178,7 +166,13 @@ class Model(nn.Module):
         return sum(parameter.numel() for parameter in self.backbone.parameters())
 
     def note_labelled(self, files: Files) -> None:
-        """Remember that the model has seen these files' labels, so that it is never scored on them."""
+        """Remember that the model has seen these files' labels, so that it is never scored on them.
+
+        It also answers for images as these were labelled: in tiles of their size, or whole.
+        """
+        sides = [max(box[2:]) for name in files if (box := split_tile(name)[1])]
+        if sides or (self.tile and typical_side(files) > self.tile):
+            self.tile = max(sides, default=None)
         self.labelled = self.labelled | {digest for digest in files.hashes() if digest}
 
     @property
@@ -191,6 +185,8 @@ class Model(nn.Module):
 
     def set_size(self, size: int) -> None:
         """Change the side that images are resized to, if the backbone can read it."""
+        kept = not self.adapter or size == self.preprocessing.size
+        require(kept, f"This model is adapted to images of {self.preprocessing.size} px. Leave --size out.")
         self._width_at(size)
         self.preprocessing = replace(self.preprocessing, size=size)
 
@@ -213,33 +209,78 @@ class Model(nn.Module):
         tile = self.tile if tile is None else tile
         if tile and not any(split_tile(name)[1] for name in files):
             files = in_tiles(files, tile)
-        return self.apply_to(files, self.forward, self.width).require_some()
+        found = self.vectors(files)
+        is_list = not isinstance(images, str | Path | Files)  # its answers must line up with its items
+        return found.require_all(files) if is_list else found.require_some()
 
-    def predict(self, images: ImagePaths) -> Predictions:
-        """Classify a folder, a file or a list of files."""
+    @torch.no_grad()
+    def predict(self, images: ImagePaths, *, tile: int | None = None) -> Predictions:
+        """Classify a folder, a file or a list of files. `tile` is as in `embed`."""
         require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
-        found = self.apply_to(images, lambda x: self.logits(x).softmax(1), len(self.classes)).require_some()
-        return Predictions(found.files, self.classes, found.vectors)
+        found = self.embed(images, tile=tile)
+        parts = torch.from_numpy(found.vectors).split(AT_ONCE)
+        probabilities = self.features(parts, lambda features: self.classifier(self.head(features)).softmax(1))
+        return Predictions(found.files, self.classes, probabilities.numpy())
 
-    def apply_to(self, images: ImagePaths, function: Callable[[Tensor], Tensor], width: int) -> Embeddings:
-        """Read each image as this model does, and collect the `width` numbers that `function` gives for it."""
-        files = as_files(images)
-        skipped = list(files.skipped)
-        vectors = _table(len(files), width)
-        read = np.zeros(len(files), bool)
-        done = 0
-        for rows, batch in self._read(files, skipped):
-            vectors[done : done + len(rows)] = self.features([batch], function).numpy()
-            read[rows] = True
-            done += len(rows)
-        return Embeddings(Files(files.root, files.names[read], skipped), vectors[:done])
+    def cache_key(self) -> str | None:
+        """Return what tells this backbone and its preprocessing from all others, or None if it is not to be cached."""
+        if self.architecture.name == OWN or self.backbone_parameters() < CACHED_FROM:  # the user's code may change
+            return None
+        return f"{weights_digest(self.backbone)} {self.architecture} {self.preprocessing} {self.layer}"
+
+    def summaries(
+        self, files: Files, name: str = "", change: Callable[[Tensor], Tensor] | None = None, key: str | None = None
+    ) -> Embeddings:
+        """Return the adapter's summaries of these files, or else their features, through the feature cache.
+
+        `change` alters the images first, and `name` tells it from others. `key` spares computing `cache_key` again.
+        """
+        key = key or self.cache_key()
+        blocks = {f"{key} {name}": self.adapter.parts[0] if self.adapter else self.width}
+        if self.adapter:  # its summary begins with the plain backbone's features, which others may want
+            blocks[f"{key} {name} {weights_digest(self.adapter, 'words', 'centre')}"] = sum(self.adapter.parts[1:])
+
+        def summary(x: Tensor) -> Tensor:
+            return self._summary(self.prepare(change(x) if change else x).contiguous(memory_format=torch.channels_last))
+
+        return self.apply_to(files, summary, sum(blocks.values()), blocks if key else None)
+
+    def vectors(self, files: Files) -> Embeddings:
+        """Return the features of those of the files that can be read, through the feature cache."""
+        if not self.adapter:
+            return self.summaries(files)
+        # This goes in parts, since a summary is several times as wide as the features.
+        key = self.cache_key()
+        vectors = table(len(files), self.width)
+        names, skipped = [], list(files.skipped)
+        for start in range(0, len(files), AT_ONCE):
+            part = self.summaries(Files(files.root, files.names[start : start + AT_ONCE]), key=key)
+            done = sum(map(len, names))
+            vectors[done : done + len(part.files)] = self.features([torch.from_numpy(part.vectors)], self.adapter)
+            names.append(part.files.names)
+            skipped += part.skipped
+        return Embeddings(Files(files.root, np.concatenate(names), skipped), vectors[: sum(map(len, names))])
+
+    def apply_to(
+        self, images: ImagePaths, function: Callable[[Tensor], Tensor], width: int, cached: dict[str, int] | None = None
+    ) -> Embeddings:
+        """Read each image as this model does, and collect the `width` numbers that `function` gives for it.
+
+        With `cached`, the keys and widths of the blocks of those numbers, they go through the feature cache.
+        """
+        read = partial(self.preprocessing.pixels.read, side=self.preprocessing.input_shape)
+        return collect(
+            as_files(images), read, lambda x: self.features([x], function), self.batch_size(), width, cached or {}
+        )
 
     @torch.no_grad()
     def features(self, batches: Iterable[Tensor], function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """Return the features of `batches`, or what `function` gives, on the CPU. It runs in fp32 and eval mode."""
         self.eval()
         with needing_memory(), tuned(self.device), quick_convolutions(self):
-            return torch.cat([(function or self)(unit_range(batch.to(self.device))).cpu() for batch in batches])
+            return torch.cat(
+                [(self if function is None else function)(unit_range(batch.to(self.device))).cpu() for batch in batches]
+            )
 
     @torch.no_grad()
     def calibrate(self, batches: Iterable[Tensor]) -> Tensor:
@@ -264,12 +305,6 @@ class Model(nn.Module):
         pixels = 2**19 if self.device.type == "cpu" else 2**23
         return min(1024, max(4, pixels // self.preprocessing.size**2))
 
-    def _read(self, files: Files, skipped: list[Skipped]) -> Iterator[tuple[list[int], Tensor]]:
-        read = partial(self.preprocessing.pixels.read, side=self.preprocessing.size)
-        stream = read_all(read, files, skipped, "Reading images", chunk=min(256, self.batch_size()))
-        while batch := list(islice(stream, self.batch_size())):
-            yield [row for row, _ in batch], torch.from_numpy(np.stack([image for _, (image, _) in batch]))
-
     def _width_at(self, side: int) -> int:
         name, channels = self.architecture.name, self.architecture.channels
         require(side % patch_size(name) == 0, f"{name} needs a --size that is a multiple of {patch_size(name)}.")
@@ -280,28 +315,10 @@ class Model(nn.Module):
             raise UserError(f"{problem}. Change --size or --backbone.") from error
 
 
-def _table(rows: int, width: int) -> np.ndarray:
-    """Return an empty array of vectors. A large one lies in a nameless file, so that the system can page it out."""
-    if 4 * rows * width < IN_MEMORY:
-        return np.empty((rows, width), np.float32)
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    fits = 4 * rows * width < shutil.disk_usage(cache_folder()).free
-    require(fits, f"{rows:,} vectors do not fit in {cache_folder()}. Set SELFTAUGHT_CACHE to a larger disk.")
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        return np.asarray(np.memmap(file, np.float32, "w+", shape=(rows, width)))
-
-
-def as_files(images: ImagePaths) -> Files:
-    """Return the image files that a folder, a file or a list of paths stands for."""
-    if isinstance(images, Files):
-        return images
-    if isinstance(images, str | Path):
-        return find_images(images)
-    paths = list(images) if isinstance(images, Iterable) else [images]
-    require(paths, "The list of images is empty.")
-    require(
-        all(isinstance(path, str | PurePath) for path in paths),
-        "Give the path of a folder or a file, or a list of paths. For pixels in memory, call the model on a tensor of "
-        "the shape (batch, channels, size, size), from 0 to 1.",
-    )
-    return Files.of(Path(), map(str, paths))
+def weights_digest(model: nn.Module, *prefixes: str) -> str:
+    """Return a digest that changes with any weight or buffer, or with any whose name has one of these prefixes."""
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        if name.startswith(prefixes or ""):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()

@@ -1,7 +1,6 @@
 """Models by name: a run folder, `public:NAME` for public weights, or `random:NAME` for untrained ones."""
 
 import copy
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,11 +83,3 @@ def stock_model(name: str, public: bool, pixels: Pixels, size: int, seed: int = 
     if pixels.channels == 1 and not pixels.bands:
         pixels = replace(pixels, channels=3, low=pixels.low and pixels.low * 3, high=pixels.high and pixels.high * 3)
     return new_model(name, public, size, pixels, None, seed).eval()
-
-
-def weights_digest(model: nn.Module) -> str:
-    """Return a digest that changes with any weight or buffer."""
-    digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()

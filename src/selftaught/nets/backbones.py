@@ -73,6 +73,11 @@ def reads_any_size(name: str) -> bool:
     return _in_family(name, "vision_transformer", "deit", "eva")
 
 
+def reads_any_shape(name: str) -> bool:
+    """Tell whether a backbone with public weights can read images that are not square."""
+    return reads_any_size(name) or not public_config(name).get("fixed_input_size")
+
+
 def patch_size(name: str) -> int:
     """Return what the side of this backbone's input must be a multiple of.
 

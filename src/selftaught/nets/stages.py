@@ -23,14 +23,22 @@ def feature_maps(backbone: Any, x: Tensor, up_to: int | None = None) -> list[Ten
     return backbone.forward_intermediates(x, indices=indices, stop_early=bool(up_to), intermediates_only=True)
 
 
+def output_and_maps(backbone: Any, x: Tensor, stages: list[int] | None = None) -> tuple[Tensor, list[Tensor]]:
+    """Return the backbone's vectors, and the maps of all its stages or of these, counted from 0, from one pass."""
+    if isinstance(backbone, Pooled | nn.Sequential):
+        maps = feature_maps(backbone, x)
+        return maps[-1].mean((2, 3)), [maps[stage] for stage in stages or range(len(maps))]
+    if not hasattr(backbone, "forward_intermediates"):
+        output = backbone(x)
+        return output, [output[:, :, None, None]]
+    last, maps = backbone.forward_intermediates(x, indices=stages)
+    return backbone.forward_head(last.clone()), maps  # a head may work in place
+
+
 def output_and_stages(backbone: Any, x: Tensor) -> list[Tensor]:
     """Return the backbone's vectors, and then each stage's, from one pass."""
-    if isinstance(backbone, Pooled | nn.Sequential) or not hasattr(backbone, "forward_intermediates"):
-        maps = feature_maps(backbone, x)
-        return [maps[-1].mean((2, 3)), *map(pooled, maps)]
-    last, maps = backbone.forward_intermediates(x)
-    stages = list(map(pooled, maps))  # first, since a head may work in place
-    return [backbone.forward_head(last), *stages]
+    output, maps = output_and_maps(backbone, x)
+    return [output, *map(pooled, maps)]
 
 
 def grid_for(channels: int, side: int) -> int:

@@ -9,7 +9,7 @@ import jinja2
 from selftaught.atomic import replacing
 from selftaught.reporting import charts
 
-FORMAT = 1  # of report.json
+FORMAT = 2  # of report.json
 FIRST_LINE = "<!doctype html><!-- selftaught report -->"
 
 

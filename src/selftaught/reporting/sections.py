@@ -58,10 +58,25 @@ def of_features(source: Images, before: Model, after: Model, classes: tuple[str,
     items = sample_rows(len(source), MAPPED)
     size = after.preprocessing.size
     was, now = (model.features(whole_images(source, items, size)).nan_to_num(0, 0, 0) for model in (before, after))
-    points = []
-    for item, (x, y) in zip(items, _layout(now).tolist(), strict=True):
-        label = None if source.labels is None else classes[source.labels[item]]
-        points.append(_picture(source.store, source.rows[item]) | {"x": x, "y": y, "label": label})
+    labels = [None if source.labels is None else classes[source.labels[item]] for item in items]
+    return _of_map(source.store, source.rows[items], was, now, labels)
+
+
+@torch.no_grad()
+def of_adaptation(model: Model, encoder: str, store: Store, embedded: np.ndarray, summaries: Tensor) -> Section:
+    """Return the facts and the map of an adapted model, from the `summaries` of the store's `embedded` images."""
+    assert model.adapter
+    items = sample_rows(len(summaries), MAPPED)
+    was = summaries[items, : model.adapter.parts[0]]
+    now = model.features([summaries[items]], model.adapter)
+    facts = {"encoder": encoder, "unlabelled images": f"{len(summaries):,}"}
+    shown = _of_map(store, np.flatnonzero(embedded)[items], was, now, [None] * len(items))
+    return {"facts": facts, "warnings": [], "history": []} | shown
+
+
+def _of_map(store: Store, rows: np.ndarray, was: Tensor, now: Tensor, labels: list[str | None]) -> Section:
+    places = zip(rows, _layout(now).tolist(), labels, strict=True)
+    points = [_picture(store, row) | {"x": x, "y": y, "label": label} for row, (x, y), label in places]
     return {"points": points, "neighbours": {"before": _neighbours(was), "after": _neighbours(now)}}
 
 

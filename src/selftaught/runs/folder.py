@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from selftaught.atomic import read_sealed, write_json, write_sealed
 from selftaught.console import say, warn
+from selftaught.data.store import Store
 from selftaught.engine.signals import handling_stops
 from selftaught.errors import Damaged, UserError, needing_memory, require, writing
 from selftaught.migrations import upgrade_run
@@ -25,7 +26,7 @@ from selftaught.runs.request import AnySettings, Config, command_line
 from selftaught.settings import flatten, override
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
 RECORD = "run.json"
 SPARE = ".run.json"  # without the record, no checkpoint is of any use
 LOCK = ".lock"
@@ -82,9 +83,9 @@ class Run:
         """Return `config` with the method's settings as they were when the run began."""
         return override(config, self.choose("settings", lambda: flatten(config.settings)))
 
-    def earlier_result(self, kind: type[T], *inputs: Digestible | None) -> T | None:
+    def earlier_result(self, kind: type[T], *inputs: Digestible | Store | None) -> T | None:
         """Return the result, if the run has finished with these same inputs. `finish` records them."""
-        self.inputs = [item.digest() if item else "" for item in inputs]
+        self.inputs = [item.digest if isinstance(item, Store) else item.digest() if item else "" for item in inputs]
         if self.record.get("result") is None or self.record["inputs"] != self.inputs:
             return None
         from cattrs import Converter
@@ -126,7 +127,7 @@ class Run:
 
     def _write(self, record: dict[str, Any]) -> None:
         for name in (SPARE, RECORD):
-            write_sealed(self.folder / name, record)
+            write_sealed(self.folder / name, record | {"format": FORMAT})
 
 
 @contextlib.contextmanager

@@ -110,6 +110,10 @@ Layer = Annotated[int | None, Help("N", "Cut after this stage; see `evaluate --l
 Tile = Annotated[
     int | None, Help("PIXELS", "Cut larger images into tiles of this side, so that their detail is kept.", setting=True)
 ]
+Bands = Annotated[
+    str | Sequence[int] | None,
+    Help("N,N,...", "Use only these bands, counted from 1, such as 4,3,2.", setting=True),
+]
 ModelSize = Annotated[
     int | None,
     Help("PIXELS", "The side that images are resized to. Default: the model's own.", setting=True, within=SIZES),
@@ -219,10 +223,7 @@ class PretrainingOptions(SingleRunOptions, StartOptions):
 
     method: MethodName = None
     tile: Tile = None
-    bands: Annotated[
-        str | Sequence[int] | None,
-        Help("N,N,...", "Use only these bands, counted from 1, such as 4,3,2.", setting=True),
-    ] = None
+    bands: Bands = None
 
 
 @dataclass(frozen=True, kw_only=True)

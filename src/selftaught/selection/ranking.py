@@ -1,63 +1,33 @@
-"""Which candidate to keep, and what pretraining gained. The test images play no part."""
+"""Which candidate to keep. The test images play no part."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from selftaught.evaluation.comparison import Estimate, balanced_mean, simplest_good
+import numpy as np
+
+from selftaught.evaluation.comparison import Estimate, balanced_mean, first_good
 from selftaught.selection.candidates import Candidate
 from selftaught.selection.folds import Folds
 from selftaught.selection.storage import cross_validate
-from selftaught.tasks.labelled import LabelledPredictions
-
-
-@dataclass(frozen=True)
-class CandidateScore:
-    """One row of the table of candidates."""
-
-    name: str
-    size: int
-    accuracy: float | None  # balanced, on held-out folds of the labels; None if no label can be held out
-    error: float | None  # one standard error
-    test_accuracy: float | None  # for the chosen one, and those that need no training
 
 
 class Ranking:
-    """The candidates, simplest first, scored on the same folds. The simplest that is as good as the best is chosen."""
+    """The candidates, scored on the same folds. The first that is within `margin` standard errors of the best is kept.
 
-    def __init__(self, candidates: list[Candidate], folds: Folds, folder: Path) -> None:
+    `rivals` are the best candidate that used the unlabelled images, or the chosen one if it did, and the best without.
+    """
+
+    def __init__(self, candidates: list[Candidate], margin: float, folds: Folds, folder: Path | None) -> None:
         self.folds = folds
-        self.held_out = {candidate: cross_validate(candidate, folds, folder) for candidate in candidates if folds.each}
-        self.estimates: dict[Candidate, Estimate] = {}
-        self.gain: Estimate | None = None
-        if not folds.each:  # there is nothing to go by, except that random weights know nothing
-            self.chosen = next(candidate for candidate in candidates if candidate.encoder.origin != "random")
-            return
+        scored = candidates if len(folds.scored) else []
+        self.held_out = {candidate: cross_validate(candidate, folds, folder) for candidate in scored}
+        # For each scored label, the share of the repeats in which it was predicted rightly.
+        self.hits = {key: np.mean([each.hits for each in repeats], axis=0) for key, repeats in self.held_out.items()}
         labels = folds.data.labels.targets[folds.scored]
         units = folds.units[folds.scored]
-        hits = {candidate: predictions.hits for candidate, predictions in self.held_out.items()}
-        self.estimates = {candidate: balanced_mean(hits[candidate], labels, units) for candidate in candidates}
-        self.chosen = candidates[simplest_good(list(hits.values()), labels, units)]
-        ranked = sorted(candidates, key=self.estimates.__getitem__, reverse=True)
-        best_with = next(candidate for candidate in ranked if candidate.encoder.saw_unlabelled)
-        best_without = next(candidate for candidate in ranked if not candidate.encoder.saw_unlabelled)
-        self.gain = balanced_mean(hits[best_with] - hits[best_without], labels, units)
-
-    def row(self, candidate: Candidate, test: LabelledPredictions | None) -> CandidateScore:
-        """Return a candidate's scores, with that of its `test` predictions if there are any."""
-        accuracy, error = self.estimates.get(candidate, (None, None))
-        size = candidate.encoder.model.preprocessing.size
-        return CandidateScore(candidate.name, size, accuracy, error, test.scores.accuracy if test else None)
-
-
-def verdict(gain: Estimate | None, labels: int) -> str:
-    """Say whether pretraining helped. A difference counts when it is more than two standard errors."""
-    if gain is None:
-        return "So few labels cannot tell whether pretraining helped: none can be held out without losing its class."
-    points = f"{100 * abs(gain.value):.1f} ± {100 * gain.error:.1f} points"
-    if gain.value > 2 * gain.error:
-        return f"Pretraining gained {points} over the best model without it."
-    if gain.value < -2 * gain.error:
-        return f"Pretraining lost {points} to the best model without it."
-    side = "below" if gain.value < -5e-4 else "above" if gain.value > 5e-4 else "from"
-    gap = f"the best model with it is {points} {side} the best without"
-    return f"{labels:,} labels cannot tell whether pretraining helped: {gap}."
+        self.estimates: dict[Candidate, Estimate] = {c: balanced_mean(self.hits[c], labels, units) for c in scored}
+        if scored:
+            self.chosen = candidates[first_good(list(self.hits.values()), labels, units, margin)]
+        else:  # there is nothing to go by, except that random weights know nothing
+            self.chosen = next(candidate for candidate in candidates if candidate.encoder.origin != "random")
+        ranked = [self.chosen, *(sorted(scored, key=self.estimates.__getitem__, reverse=True) or candidates)]
+        self.rivals = [next(c for c in ranked if c.uses_unlabelled == used) for used in (True, False)]

@@ -32,22 +32,26 @@ def folder_for(run: Path, *digests: str) -> Path:
     return run / "candidates" / hashlib.sha256("".join(digests).encode()).hexdigest()[:24]
 
 
-def cross_validate(candidate: Candidate, folds: Folds, folder: Path) -> LabelledPredictions:
-    """Predict each label by a model that did not learn from its fold. Earlier predictions in `folder` are reused."""
+def cross_validate(candidate: Candidate, folds: Folds, folder: Path | None) -> list[LabelledPredictions]:
+    """Predict each label, once for each repeat, by a model that did not learn from its fold.
+
+    The predictions of a candidate that trains are kept in `folder`, and reused.
+    """
     scored = folds.data.take(folds.scored)
-    classes = len(scored.labels.classes)
-    path = folder / f"{candidate.key}.npy"
+    shape = len(folds.repeats), len(folds.data), len(scored.labels.classes)
+    path = folder / f"{candidate.key}.npy" if folder and candidate.cost() else None
     with suppress(Exception):  # it is missing; or it is damaged, which raises errors of many kinds
-        kept = np.load(path)
-        if kept.shape == (len(scored), classes) and np.allclose(kept.sum(1), 1):
-            return LabelledPredictions(scored, kept)
-    probabilities = np.zeros((len(folds.data), classes), np.float32)
-    for fold in folds.each:
-        probabilities[fold.held_out] = candidate.held_out(fold)
-    np.save(packed := io.BytesIO(), probabilities[folds.scored])  # on a file, it can miss a full disk
-    with replacing(path) as partial:
-        partial.write_bytes(packed.getvalue())
-    return LabelledPredictions(scored, probabilities[folds.scored])
+        if path and (kept := np.load(path)).shape == shape and np.allclose(kept[:, folds.scored].sum(2), 1):
+            return [LabelledPredictions(scored, repeat[folds.scored]) for repeat in kept]
+    probabilities = np.zeros(shape, np.float32)
+    for repeat, each in zip(probabilities, folds.repeats, strict=True):
+        for fold in each:
+            repeat[fold.held_out] = candidate.held_out(fold)
+    if path:
+        np.save(packed := io.BytesIO(), probabilities)  # on a file, it can miss a full disk
+        with replacing(path) as partial:
+            partial.write_bytes(packed.getvalue())
+    return [LabelledPredictions(scored, repeat[folds.scored]) for repeat in probabilities]
 
 
 def tidy(folder: Path, candidates: list[Candidate], kept: list[Path]) -> None:

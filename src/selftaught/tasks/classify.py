@@ -10,7 +10,6 @@ from selftaught.data.labels.classes import Labels, read_splits
 from selftaught.data.store import open_store
 from selftaught.data.survey import typical_side
 from selftaught.data.tables import write_csv
-from selftaught.data.tiling import in_tiles
 from selftaught.method import Finetune
 from selftaught.model import Model
 from selftaught.model.registry import ModelName, open_model
@@ -70,7 +69,7 @@ class Classify(SupervisedTask[Labels]):
     def predict(self, net: Model, files: Files, out: Path, **options: Any) -> Written:
         """Write a CSV of path, label and confidence."""
         claim(out, [".csv"], unedited)
-        found = net.predict(in_tiles(files, options.get("tile")))
+        found = net.predict(files, tile=options.get("tile"))
         confidences = (round(float(value), 6) for value in found.confidences)
         write_csv(out, ("path", "label", "confidence"), zip(found.files, found.labels, confidences, strict=True))
         remember(out)

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,16 +69,13 @@ class Labelled(Split[Labels]):
 
     def features(self, model: Model) -> Tensor:
         """Return what the model's classifier reads, (N, width), from the files themselves as `predict` does."""
-        return torch.from_numpy(self._apply(model, lambda x: model.head(model(x)), model.head.width))
+        found = model.embed(self.labels.files, tile=0).require_all(self.labels.files)
+        return model.features([torch.from_numpy(found.vectors)], model.head)
 
     def predict(self, model: Model) -> "LabelledPredictions":
         """Classify the files themselves, so that `predict` gives the very same answers."""
-        return LabelledPredictions(self, self._apply(model, lambda x: model.logits(x).softmax(1), len(model.classes)))
-
-    def _apply(self, model: Model, function: Callable[[Tensor], Tensor], width: int) -> np.ndarray:
-        found = model.apply_to(self.labels.files, function, width)
-        require(len(found.files) == len(self), f"Images in {found.files.root} changed during the run. Run it again.")
-        return found.vectors
+        logits = model.features([self.features(model)], model.classifier)
+        return LabelledPredictions(self, logits.softmax(1).numpy())
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from selftaught.method.base import Method, Origin
 from selftaught.model import Model
 from selftaught.model.calibration import calibrate
 from selftaught.model.folder import load_images_model, read_weights
-from selftaught.model.registry import backbone_name, new_model, weights_digest
+from selftaught.model.network import weights_digest
+from selftaught.model.registry import backbone_name, new_model
 from selftaught.model.size import stored_side, working_size
 from selftaught.nets.backbones import OWN, public_config
 from selftaught.nets.own import from_file

@@ -14,7 +14,7 @@ from selftaught.engine import Outcome, Runtime, train
 from selftaught.engine.monitors import TASK_SAMPLE, Monitor, health, score_own_task
 from selftaught.errors import require
 from selftaught.method import TextMethod
-from selftaught.model.registry import weights_digest
+from selftaught.model.network import weights_digest
 from selftaught.model.text import PREFIX, is_text, open_text_model, save_text_model
 from selftaught.reporting import sections
 from selftaught.runs.folder import Run

@@ -33,11 +33,10 @@ def unit_range(images: Tensor) -> Tensor:
     return images if images.is_floating_point() else images.float().div_(torch.iinfo(images.dtype).max)
 
 
-def resize(x: Tensor, side: int) -> Tensor:
-    """Resize square images to `side`, bicubic and antialiased."""
-    if x.shape[-1] == side:
-        return x
-    return F.interpolate(x, (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+def resize(x: Tensor, side: int | tuple[int, int]) -> Tensor:
+    """Resize images to a square of `side`, or to that height and width, bicubic and antialiased."""
+    shape = (side, side) if isinstance(side, int) else side
+    return x if x.shape[2:] == shape else F.interpolate(x, shape, mode="bicubic", antialias=True).clamp(0, 1)
 
 
 def draw_boxes(dice: Dice, aspect: Tensor, area: tuple[float, float]) -> Boxes:
