@@ -31,7 +31,7 @@ class Remote(NamedTuple):
         """Return the bytes from `start` up to `end`."""
 
         def fetch(system: Any, path: str) -> bytes:
-            content = system.cat_file(path, start, end)
+            content = system.cat_file(path, start=start, end=end)  # by name, since s3fs takes a version second
             require(len(content) <= end - start, f"The server of {self.name} must take range requests, but does not.")
             if len(content) < end - start:
                 raise OSError("it ends early")
