@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from selftaught.errors import require
 from selftaught.model.network import Model
 from selftaught.model.task_nets import Options, TaskNet
+from selftaught.nets.pooling import average_to
 
 WIDTH = 128
 
@@ -33,7 +34,7 @@ class Pyramid(nn.Module):
         self.merge = FeaturePyramidNetwork([shapes[stage][0] for stage in self.stages], WIDTH)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        levels = (F.adaptive_avg_pool2d(maps[stage], side) for stage, side in zip(self.stages, self.sides, strict=True))
+        levels = (average_to(maps[stage], side) for stage, side in zip(self.stages, self.sides, strict=True))
         return list(self.merge({str(number): level for number, level in enumerate(levels)}).values())
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from selftaught.model.network import Model
 from selftaught.model.task_nets import Options, TaskNet
 from selftaught.nets.decoders import Decoder
+from selftaught.nets.pooling import average_to
 from selftaught.views import lab
 
 
@@ -76,7 +77,7 @@ class Filler(Painter):
 
     def paint(self, x: Tensor, holes: Tensor) -> Tensor:
         small = scaled(torch.where(holes, self.net.mean, x), self.square)  # so that nothing in a hole leaks out of it
-        filling = self(small, F.adaptive_max_pool2d(holes.float(), self.square) > 0)
+        filling = self(small, average_to(holes.float(), self.options.side) > 0)
         return torch.where(holes, scaled(filling, x.shape[2:]).clamp(0, 1), x)
 
 

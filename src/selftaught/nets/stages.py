@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from selftaught.errors import require
 from selftaught.nets.own import Pooled
+from selftaught.nets.pooling import average_to
 
 MOST_VALUES = 1024  # that a stage's map is pooled to, unless it has more channels than that
 
@@ -40,4 +40,4 @@ def grid_for(channels: int, side: int) -> int:
 
 def pooled(features: Tensor) -> Tensor:
     """Pool a map to a vector. An early one keeps a coarse grid, since its units see too little to be averaged."""
-    return F.adaptive_avg_pool2d(features, grid_for(*features.shape[1:3])).flatten(1)
+    return average_to(features, grid_for(*features.shape[1:3])).flatten(1)

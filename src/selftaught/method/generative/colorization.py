@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from selftaught.data.batches import Batch
@@ -16,6 +15,7 @@ from selftaught.method.pretext.base import Outputs, Pretext, PretextSettings
 from selftaught.model import Model
 from selftaught.model.painters import Colouriser
 from selftaught.model.task_nets import Options
+from selftaught.nets.pooling import average_to
 from selftaught.views import Dice, Views, lab
 
 GREY = 5  # an image with no |a| or |b| above this teaches nothing
@@ -55,7 +55,7 @@ class Colorization(Pretext):
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
         """Return the crop, its ab at the decoder's side, each pixel's five nearest bins, and their shares."""
         x, _ = self.crops(batch, dice)
-        ab = F.adaptive_avg_pool2d(lab.to_lab(x)[:, 1:], self.task_net.decoder.side)  # (N, 2, H, W)
+        ab = average_to(lab.to_lab(x)[:, 1:], self.task_net.decoder.side)  # (N, 2, H, W)
         a, b = self.task_net.bins.T
         squares = (ab[:, 0, ..., None] - a) ** 2 + (ab[:, 1, ..., None] - b) ** 2  # (N, H, W, bins)
         squares, bins = squares.topk(5, largest=False)

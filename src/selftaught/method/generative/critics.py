@@ -3,10 +3,10 @@
 import math
 from itertools import pairwise
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from selftaught.model import Model
+from selftaught.nets.pooling import average_to
 
 
 class Critic(nn.Module):
@@ -49,4 +49,4 @@ class BackboneCritic(Critic):
 
     def logits(self, maps: list[Tensor]) -> Tensor:
         """The layer reads a 4 x 4 grid. A mean would let a generator put any texture anywhere."""
-        return self.last(F.adaptive_avg_pool2d(maps[-1], 4).flatten(1))[:, 0]
+        return self.last(average_to(maps[-1], 4).flatten(1))[:, 0]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from selftaught.data.batches import Batch, Images
@@ -15,6 +14,7 @@ from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import ClassificationPretext, Outputs, PretextSettings
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
+from selftaught.nets.pooling import average_to
 from selftaught.views import Dice, Views
 
 # Of five frames a < b < c < d < e. Only the middle frame differs between the first two, in order, and the rest.
@@ -60,7 +60,7 @@ class FrameOrder(ClassificationPretext):
 
     def encode(self, views: list[Tensor]) -> Outputs:
         """The ordered tuples count twice, so that the two classes are balanced."""
-        grid = F.adaptive_avg_pool2d(self.model.maps(views[0])[-1], 4)
+        grid = average_to(self.model.maps(views[0])[-1], 4)
         frames = dict(zip("abcde", self.each_frame(grid.flatten(1)).chunk(5), strict=True))
         triples = [torch.cat([frames[f] for f in three], dim=1) for three in TUPLES[:2] + TUPLES]  # 8 of (N, 3 * 256)
         logits = self.answer(torch.cat(triples))
