@@ -14,7 +14,7 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     if "text" in record:
         return record | {"text": {"checksum": None} | record["text"]}
     upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None} | record
-    upgraded["architecture"] = {"layer_norm": False} | record["architecture"]
+    upgraded["architecture"] = {"layer_norm": False, "timm_pooling": True} | record["architecture"]
     upgraded["preprocessing"] = {"edges": False} | record["preprocessing"]
     upgraded["preprocessing"]["pixels"] = {"bands": None} | record["preprocessing"]["pixels"]
     upgraded["head"] = [{"smooth": False} | layer for layer in record["head"]]

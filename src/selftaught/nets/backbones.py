@@ -21,6 +21,8 @@ SMALL_STEM_UP_TO = 64  # pixels
 # A vision transformer for small images: timm's own class, in a size that timm has no name for.
 MINI_VIT, MINI_VIT_BASE = "vit_mini_patch4", "vit_tiny_patch16_224"
 MINI_VIT_SHAPE = {"patch_size": 4, "embed_dim": 128, "depth": 4, "num_heads": 4, "global_pool": "avg", "fc_norm": False}
+# DINOv3's authors take the class token as the features, where timm takes the mean of the patches.
+DINOV3_VIT = re.compile(r"vit_\w+_dinov3")
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,18 @@ class Architecture:
     size: int  # that position embeddings are laid out for
     small_stem: bool = False  # a ResNet's first convolution is 3x3 with stride 1, and there is no max-pool
     layer_norm: bool = False  # in place of batch norm
+    timm_pooling: bool = False  # a DINOv3 transformer gives the mean of its patches, and not its class token
 
 
 def public_config(name: str) -> dict[str, Any]:
     """Return timm's record of a backbone's public weights, which is empty if it has none."""
     if not in_timm(name) or name == MINI_VIT:
         return {}
+    require(
+        not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")),
+        f"{name} is a place, and not one of timm's own names, such as resnet50 or resnet50.a1_in1k. "
+        "For any other network, build it in a function and give --backbone FILE.py:FUNCTION.",
+    )
     import timm
 
     if name.partition(".")[0] not in timm.list_models():
@@ -46,6 +54,12 @@ def public_config(name: str) -> dict[str, Any]:
         raise unknown("backbone", name, tagged)
     config = timm.get_pretrained_cfg(name)
     return config.to_dict() if config and config.has_weights else {}
+
+
+def licence(name: str) -> str | None:
+    """Return the licence of a backbone's public weights as timm records it, or None if it has no such weights."""
+    config = public_config(name)
+    return (config.get("license") or "unknown") if config else None
 
 
 def in_timm(name: str) -> bool:
@@ -129,6 +143,8 @@ def timm_arguments(architecture: Architecture) -> dict[str, Any]:
 
     arguments: dict[str, Any] = {"in_chans": architecture.channels}
     arguments |= MINI_VIT_SHAPE if architecture.name == MINI_VIT else {}
+    if DINOV3_VIT.match(architecture.name) and not architecture.timm_pooling:
+        arguments["global_pool"] = "token"
     config = timm.get_pretrained_cfg(timm_name(architecture.name))
     if config and config.fixed_input_size:
         arguments["img_size"] = architecture.size

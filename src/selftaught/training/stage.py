@@ -20,6 +20,7 @@ from selftaught.model import Model, save
 from selftaught.model.calibration import calibrate
 from selftaught.model.folder import read_weights
 from selftaught.model.task_nets import save_task_net
+from selftaught.nets.backbones import licence
 from selftaught.reporting import sections
 from selftaught.views import DOMAINS
 from selftaught.views.thumbnails import thumbnail
@@ -69,6 +70,8 @@ class Stage:
             f"  {' '.join(f'{key}={value}'.lower() for key, value in own.items()) or 'no settings of its own'}\n"
             f"  domain {model.domain}: {DOMAINS[model.domain]}"
         )
+        if weights != "random" and (terms := licence(model.architecture.name)):  # a run's may descend from them
+            say(f"  licence of {model.architecture.name}'s public weights: {terms}")
 
     def run(
         self, folder: Path, budget: Budget, watch: bool = True, score: Score | None = None, test: Images | None = None
