@@ -44,7 +44,7 @@ def encoder(tmp_path_factory):
 def run(tmp_path_factory, train):
     """A finished, healthy pretraining run."""
     out = tmp_path_factory.mktemp("run")
-    selftaught.pretrain(train, out, backbone="tiny", steps=60, batch_size=20, domain="upright")
+    selftaught.pretrain(train, out, backbone="tiny", steps=60, batch_size=20, domain="upright", device="cpu")
     return out
 
 
@@ -76,5 +76,5 @@ def refusal():
 def classifier(tmp_path_factory, run, train, held_out):
     """`run`, fine-tuned."""
     out = tmp_path_factory.mktemp("classifier")
-    selftaught.finetune(run, train, out, test=held_out, steps=20, domain="upright")
+    selftaught.finetune(run, train, out, test=held_out, steps=20, domain="upright", device="cpu")
     return out

@@ -2,14 +2,18 @@
 
 import math
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from selftaught.data.store import Store
+from selftaught.devices import memory
 
 Batch = dict[str, Tensor]
+# Copies of stores on GPUs, by the identity of the store's array and the GPU's number. Each ends with its sources.
+_RESIDENT: WeakValueDictionary[tuple[int, int], Tensor] = WeakValueDictionary()
 
 
 class Source(Protocol):
@@ -38,11 +42,7 @@ class Images:
         self.device = device
         self.labels = labels
         self.rows = np.arange(len(store)) if rows is None else rows
-        self.resident: Tensor | None = None
-        if device.type == "cuda" and store.images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
-            self.resident = torch.empty(store.images.shape, dtype=torch.tensor(store.images[0]).dtype, device=device)
-            for start in range(0, len(store), 1024):
-                self.resident[start : start + 1024] = torch.tensor(store.images[start : start + 1024])
+        self.resident = _resident(store.images, device) if device.type == "cuda" else None
 
     def __reduce__(self) -> tuple[type, tuple]:
         return type(self), (*self.elsewhere(), self.labels)
@@ -104,6 +104,18 @@ class Mixed:
         second = self.labelled.batch(items[split:, 1])
         first["labels"] = torch.full_like(first["index"], -1)
         return {name: torch.cat([first[name], second[name]]) for name in second}
+
+
+def _resident(images: np.ndarray, device: torch.device) -> Tensor | None:
+    """Return the GPU's one copy of a store's images, or None if they would take over a third of its free memory."""
+    key = id(images), torch.cuda.current_device() if device.index is None else device.index
+    copy = _RESIDENT.get(key)
+    if copy is None and images.nbytes < memory(device) / 3:
+        copy = torch.empty(images.shape, dtype=torch.tensor(images[0]).dtype, device=device)
+        for start in range(0, len(images), 1024):
+            copy[start : start + 1024] = torch.tensor(images[start : start + 1024])
+        _RESIDENT[key] = copy
+    return copy
 
 
 def evenly_by_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
