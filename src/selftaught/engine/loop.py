@@ -11,7 +11,7 @@ import torch
 from selftaught.console import counted, duration, progress_bar, say, warn
 from selftaught.convolution import quick_convolutions
 from selftaught.data.batches import Source
-from selftaught.devices import best_precision, seeded, tuned
+from selftaught.devices import best_precision, free_to_train, seeded, tuned
 from selftaught.engine.diagnosis import diagnose
 from selftaught.engine.distributed import group
 from selftaught.engine.distributed.stepper import SharedStepper
@@ -63,7 +63,7 @@ def train(
     """
     stepper: Stepper | None = None
     try:
-        with needing_memory(), tuned(device), seeded(seed), quick_convolutions(method):
+        with needing_memory(), free_to_train(), tuned(device), seeded(seed), quick_convolutions(method):
             precision = runtime.precision or best_precision(device)
             peers = group.current.get()
             if peers and method.settings.batch_size < 2 * peers.size:
@@ -73,7 +73,7 @@ def train(
                 stepper = SharedStepper(peers, method, source, seed, precision)
             else:
                 stepper = Stepper(method, source, device, seed, precision)
-            with closing(Records(folder, stepper)) as records:
+            with closing(stepper), closing(Records(folder, stepper)) as records:
                 return Loop(stepper, records, runtime, monitor).run(title, budget, order)
     except OutOfMemory as error:
         at_once = math.ceil(stepper.batch_size / stepper.processes / stepper.chunks) if stepper else 0
@@ -85,7 +85,7 @@ def train(
 
 def seconds_per_step(method: Trainable, source: Source, device: torch.device, runtime: Runtime) -> float:
     """Time a step of `method` as `train` would begin it, before any compiling."""
-    with tuned(device), seeded(0), quick_convolutions(method):
+    with free_to_train(), tuned(device), seeded(0), quick_convolutions(method):
         stepper = Stepper(method, source, device, 0, runtime.precision or best_precision(device))
         stepper.cut_into(chunk_for(stepper, runtime))
         return time_step(stepper, patience=0.5, most=10)

@@ -104,7 +104,8 @@ def make_plan(stepper: Stepper, budget: Budget, runtime: Runtime, monitor: Monit
     patience = min(5 if budget.minutes else 1, budget.seconds_left() / 100)  # only minutes need an exact pace
     pace = time_step(stepper, patience, most=max(1, int(fixed or 400) // 20))
     repays = lay_out(pace)[0] * pace > COMPILE_BEYOND.get(stepper.device.type, math.inf)
-    compile = runtime.compile if runtime.compile is not None else repays and can_compile(stepper)
+    suits = repays and not stepper.shares_norm and can_compile(stepper)  # each shared norm splits the compiled step
+    compile = suits if runtime.compile is None else runtime.compile
     require(
         not compile or can_compile(stepper),
         "Cannot compile: that needs a C++ compiler, Triton on a GPU, and a method of fixed shapes. Use compile=false.",
@@ -124,14 +125,19 @@ def chunk_for(stepper: Stepper, runtime: Runtime) -> int:
 def speed_up(stepper: Stepper, compile: bool, runtime: Runtime) -> bool:
     """Compile the step and replay it as a CUDA graph, where each is wanted and possible. Return whether either is."""
     compile = compile and runtime.compile is not False and can_compile(stepper)  # a run may resume elsewhere
-    built_in = not any(isinstance(module, Pooled) for module in stepper.modules())  # a user's may wait on the host
-    wanted = built_in if runtime.cuda_graph is None else runtime.cuda_graph
+    wanted = _is_built_in(stepper.method) if runtime.cuda_graph is None else runtime.cuda_graph
     whole = stepper.processes == stepper.chunks == 1
     graph = stepper.device.type == "cuda" and stepper.method.fixed_shapes and whole and wanted
     if compile:
         say("Compiling the step. This takes a minute or two, once.")
     stepper.speed_up(compile, graph, insist=bool(runtime.compile))
-    return compile or graph
+    return compile or stepper.graph is not None
+
+
+def _is_built_in(method: Trainable) -> bool:
+    """Tell whether the method and its backbone are ours. A user's may count or draw in Python, which a graph omits."""
+    ours = type(method).__module__.startswith("selftaught.")
+    return ours and not any(isinstance(module, Pooled) for module in method.modules())
 
 
 def can_compile(stepper: Stepper) -> bool:

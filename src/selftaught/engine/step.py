@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from selftaught.console import say
 from selftaught.data.batches import Batch, Source, to_device
-from selftaught.devices import mixed_precision
+from selftaught.devices import mixed_precision, reseed
+from selftaught.engine.graph import StepGraph, capture
 from selftaught.engine.optimizers import Optimizer
 from selftaught.errors import require
 from selftaught.method import Trainable
@@ -49,9 +50,9 @@ class Stepper(nn.Module):
         self.processes, self.share, self.chunks = 1, slice(0, self.batch_size), 1  # of each batch
         self.shares_norm = False  # with other processes
         self.steps_per_epoch = len(source) // self.batch_size  # the remainder waits for another epoch's order
-        self.order = lru_cache(1)(self.draw_order)
+        self.drawn: dict[int, np.ndarray] = {}  # the order of the latest epoch
         self.make_views = torch.no_grad()(lambda batch: method.views(batch, Dice(batch["seeds"])))
-        self.run: Callable[[Batch], Tensor] = self.compute
+        self.graph: StepGraph | None = None
 
     def forward(self, step: int, steps: int) -> Tensor:
         """Take step number `step` of `steps`, and return the figures in `names` without waiting for them."""
@@ -62,7 +63,7 @@ class Stepper(nn.Module):
 
     def take(self, step: int, steps: int) -> Tensor:
         """Take a step, without the refresh that may be due at the start of an epoch."""
-        return self.run(self.inputs(step, steps))
+        return (self.graph or self.compute)(self.inputs(step, steps))
 
     @torch.no_grad()
     def refresh(self, epoch: int) -> None:
@@ -71,15 +72,18 @@ class Stepper(nn.Module):
         calibrate(model, self.source)
         features = model.features(whole_images(self.source, np.arange(len(self.source)), model.preprocessing.size))
         self.method.refresh(features.to(self.device), np.random.default_rng([self.seed, 2, epoch]))
-        self.order.cache_clear()
+        self.drawn.clear()
 
-    def draw_order(self, epoch: int) -> np.ndarray:
+    def order(self, epoch: int) -> np.ndarray:
         """Return the order in which an epoch takes the source's items."""
-        rng = np.random.default_rng([self.seed, 0, epoch])
-        return self.source.order(rng) if (own := self.method.order(rng)) is None else own
+        if epoch not in self.drawn:
+            rng = np.random.default_rng([self.seed, 0, epoch])
+            own = self.method.order(rng)
+            self.drawn = {epoch: self.source.order(rng) if own is None else own}
+        return self.drawn[epoch]
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        self.order.cache_clear()  # a method's own order follows its buffers
+        self.drawn.clear()  # a method's own order follows its buffers
         return super().load_state_dict(state_dict, strict, assign)
 
     def inputs(self, step: int, steps: int) -> Batch:
@@ -87,9 +91,7 @@ class Stepper(nn.Module):
         epoch, place = divmod(step, self.steps_per_epoch)
         items = self.order(epoch)[place * self.batch_size :][self.share]
         seeds = np.random.default_rng([self.seed, 1, step]).integers(2**32, size=self.batch_size)[self.share]
-        torch.default_generator.manual_seed(int(seeds[0]))  # for dropout
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(int(seeds[0]))
+        reseed(self.device, int(seeds[0]))  # for dropout
         schedule = np.array([step / steps, *(phase.optim.rate(step, steps) for phase in self.phases)], np.float32)
         extra = {"seeds": to_device(seeds, self.device), "schedule": to_device(schedule, self.device)}
         return self.source.batch(items) | extra
@@ -194,7 +196,7 @@ class Stepper(nn.Module):
     def speed_up(self, compile: bool, graph: bool, insist: bool = True) -> None:
         """Compile the step, capture it as a CUDA graph, or both.
 
-        Without `insist`, what cannot compile runs as it is.
+        Without `insist`, what cannot compile runs as it is. So does a step that cannot be captured.
         """
 
         def compiled(function: Callable) -> Callable:
@@ -206,7 +208,16 @@ class Stepper(nn.Module):
             self.phases = [phase._replace(encode=compiled(phase.encode)) for phase in self.phases]
         if graph:
             with self.rehearsal():
-                self.run = _captured(self.compute, self.inputs(0, 1))
+                self.graph = capture(self.compute, self.inputs(0, 1), self.device)
+            if not self.graph:
+                self.zero_grad()  # the trial step may have stopped after its backward pass
+                say("This step waits for the CPU, so it runs without a CUDA graph.")
+
+    def close(self) -> None:
+        """Destroy the step's CUDA graph, if it has one."""
+        if self.graph:
+            self.graph.close()
+            self.graph = None
 
 
 def rows_of(batch: Batch, part: slice) -> Batch:
@@ -230,24 +241,3 @@ def _same_dropout_after(device: torch.device) -> AbstractContextManager:
 
 def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
-
-
-def _captured(compute: Callable[[Batch], Tensor], inputs: Batch) -> Callable[[Batch], Tensor]:
-    """Return `compute` as a CUDA graph, which launches a whole step at once."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):  # compiling and choosing kernels cannot be captured, so get them done
-        for _ in range(3):
-            compute(inputs)
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        figures = compute(inputs)
-
-    def replay(batch: Batch) -> Tensor:
-        for name, tensor in batch.items():
-            inputs[name].copy_(tensor)
-        graph.replay()
-        return figures.clone()
-
-    return replay

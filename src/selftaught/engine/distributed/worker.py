@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 
-from selftaught.devices import tuned
+from selftaught.devices import free_to_train, tuned
 from selftaught.engine.distributed.group import Group, formed, leave, reporting_lost_peers
 from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.signals import handling_stops
@@ -29,7 +29,7 @@ def run_distributed(work: Callable[[], T], processes: int | None, device: str | 
 
     Only the leader calls it. Under torchrun or SLURM, every process returns the leader's result.
     """
-    with formed(processes, device) as group:
+    with free_to_train(), formed(processes, device) as group:
         if group and group.rank:
             return serve(group)
         result = work()
