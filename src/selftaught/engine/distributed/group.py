@@ -40,6 +40,7 @@ class Group:
         self.rank, self.size = place.rank, place.size
         self.device = torch.device(kind)
         self.threads = threads
+        self.in_command = False  # it stays true if the command fails
         if kind == "cuda":
             torch.cuda.set_device(place.local_rank % torch.cuda.device_count())  # SLURM may show each task one GPU
         backend = "nccl" if kind == "cuda" and dist.is_nccl_available() else "gloo"
@@ -85,7 +86,9 @@ def formed(processes: int | None, device: str | None) -> Iterator[Group | None]:
         group = _joined(place, where.type) if place else stack.enter_context(_started(processes or 1, where.type))
         stack.callback(current.reset, current.set(group))
         with reporting_lost_peers():  # again, while the group still exists to show that the processes had met
+            group.in_command = True
             yield group
+            group.in_command = False
 
 
 @contextmanager
@@ -115,8 +118,21 @@ def _joined(place: Place, kind: str) -> Group:
     os.environ.setdefault("MASTER_PORT", "29500")
     group = Group(place, kind, "env://", torch.get_num_threads())
     atexit.register(delattr, group, "orders")
-    atexit.register(leave)  # runs first
+    atexit.register(_leave_at_exit, group)  # runs first
     return group
+
+
+def _leave_at_exit(group: Group) -> None:
+    """Leave the group. After a failure the others are still waiting for orders, so NCCL must not wait for them."""
+    if group.in_command:
+        _abort_nccl()
+    leave()
+
+
+def _abort_nccl() -> None:
+    if (world := dist.group.WORLD) and dist.get_backend() == "nccl":
+        with suppress(RuntimeError):  # it may be closing anyway
+            world.abort()
 
 
 @contextmanager
@@ -174,6 +190,5 @@ def _supervise(workers: Any, stop: threading.Event) -> None:
     while not (result := workers.wait(0)) and not stop.wait(0.02):
         pass
     workers.close()
-    if (not result or result.is_failed()) and (world := dist.group.WORLD) and dist.get_backend() == "nccl":
-        with suppress(RuntimeError):  # it may be closing anyway
-            world.abort()
+    if not result or result.is_failed():
+        _abort_nccl()

@@ -15,7 +15,7 @@ from selftaught.losses.contrastive import multiview_nce
 from selftaught.method.base import Job
 from selftaught.method.limits import Share
 from selftaught.method.projected import ContrastiveSettings, Projected
-from selftaught.method.scaling import muon
+from selftaught.method.scaling import muon, power_of_two
 from selftaught.nets.heads import Layer
 from selftaught.views import Views
 
@@ -42,10 +42,12 @@ class Multiview(Projected):
     def defaults(cls, job: Job) -> MultiviewSettings:
         small = job.backbone == "tiny"
         colour = Views(jitter=0.8, brightness=0.5, contrast=0.5, saturation=0.5, hue=0.12, grey=0.2)
+        alone = 64 if job.size > 64 and job.images < 20_000 else 128
+        batch = power_of_two(job.images / 300, alone, alone * job.processes)  # while an epoch keeps about 300 steps
         return MultiviewSettings(
             augment=replace(colour, views=4, view_scale=0.5, area=(0.1, 0.6)),
             optim=muon(job),
-            batch_size=job.batch(64 if job.size > 64 and job.images < 20_000 else 128),
+            batch_size=job.batch(batch),
             temperature=0.25,
             hidden_width=512 if small else 2048,
             output_width=128 if small else 256,
