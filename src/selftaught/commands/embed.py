@@ -40,12 +40,12 @@ def embed(options: EmbedOptions) -> Embedded:
     suffix = Path(options.out).suffix.lower()
     if suffix == ".parquet":
         need_extra("parquet", "pyarrow")
-    path = claim(options.out, WRITERS, unedited)
+    path = claim(options.out, WRITERS, unedited("embed"))
     key = "sentence" if is_text(options.model) else "path"
     names, vectors, skipped = _of_sentences(options) if key == "sentence" else _of_images(options)
     report_skipped(skipped)
     WRITERS[suffix](path, key, names, vectors)
-    remember(path)
+    remember(path, "embed")
     return Embedded(str(path), len(names), vectors.shape[1], skipped)
 
 

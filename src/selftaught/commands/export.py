@@ -14,7 +14,7 @@ from selftaught.exporters import detectron2, onnx, pytorch
 from selftaught.extras import need_extra
 from selftaught.model.registry import open_model
 from selftaught.model.text import is_text, open_text_model
-from selftaught.runs.outputs import claim, claimed
+from selftaught.runs.outputs import claim, claimed, remember, unedited
 
 FORMATS = ("timm", "torchvision", "onnx", "detectron2", "transformers")
 
@@ -49,8 +49,9 @@ def export(options: ExportOptions) -> Exported:
         net.cut_at(options.layer)
     if format == "onnx":
         need_extra("onnx", "onnx", "onnxruntime", "onnxscript")
-        path = claim(target if target.suffix else target / "model.onnx", [".onnx"], onnx.is_ours)
+        path = claim(target if target.suffix else target / "model.onnx", [".onnx"], unedited("export"))
         onnx.write(net, path)
+        remember(path, "export")
         return Exported(format, [str(path)])
     if format == "detectron2":
         weights = target if target.suffix else target / "model.pkl"

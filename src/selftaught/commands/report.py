@@ -8,7 +8,7 @@ from selftaught.commands.options import ReportOptions
 from selftaught.errors import require
 from selftaught.model.folder import read_record
 from selftaught.reporting.page import FIRST_LINE, FORMAT, write_page
-from selftaught.runs.outputs import claim, starts_with
+from selftaught.runs.outputs import claim, remember, starts_with, unedited
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ def report(options: ReportOptions) -> Reported:
         finished = (folder / "report.json").is_file()
         require(finished, f"{folder} is not a finished training run. Name the --out folder of one.")
     out = options.out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
-    path = claim(out, [".html"], starts_with(FIRST_LINE))
+    path = Path(out).expanduser()
     taken = path.name == "report.html" and path.with_suffix(".json").exists()
     own = [folder.resolve() for folder in folders] == [path.parent.resolve()]
     require(own or not taken, f"{path} is that run's own report. Choose another --out.")
+    claim(path, [".html"], starts_with(FIRST_LINE) if taken else unedited("report"))
     names = [folder.resolve().name for folder in folders]
     names = names if len({*names}) == len(names) else [str(folder) for folder in folders]
     records = [read_record(f / "report.json", FORMAT) | {"name": name} for f, name in zip(folders, names, strict=True)]
     write_page(path, records)
+    remember(path, "report")
     return Reported(str(path), [record["verdict"] for record in records])

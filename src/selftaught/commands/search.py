@@ -11,7 +11,8 @@ from torch import Tensor
 from selftaught.commands import command
 from selftaught.commands.options import SearchOptions
 from selftaught.convolution.pointwise import products
-from selftaught.data.files import Files, Skipped, find_images, report_skipped
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Files, Skipped, report_skipped
 from selftaught.data.store import open_store
 from selftaught.data.tables import write_csv
 from selftaught.data.tiling import in_tiles
@@ -52,9 +53,9 @@ def search(options: SearchOptions) -> Found:
     Near-duplicates are copies, re-saved or resized; `threshold` adds images whose embeddings have at least that cosine.
     """
     require(not (options.threshold and options.query), "--threshold is for near-duplicates. Leave it or --query out.")
-    path = claim(options.out, [".csv"], unedited) if options.out else None
-    files = find_images(options.images)
-    queries = find_images(options.query) if options.query else None
+    path = claim(options.out, [".csv"], unedited("search")) if options.out else None
+    files = find_frames(options.images)
+    queries = find_frames(options.query) if options.query else None
     model = open_model(options.model, files, options.size, options.backbone, options.device)
     files = in_tiles(files, model.tile)
     found = _nearest(model, files, queries, options.count) if queries else _duplicates(model, files, options.threshold)
@@ -65,7 +66,7 @@ def search(options: SearchOptions) -> Found:
         write_csv(path, ("query", "path", "similarity"), map(astuple, found.matches))
     else:
         write_csv(path, ("set", "path"), ((n, name) for n, names in enumerate(found.duplicates, 1) for name in names))
-    remember(path)
+    remember(path, "search")
     return replace(found, out=str(path))
 
 

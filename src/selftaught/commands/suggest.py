@@ -8,7 +8,8 @@ import torch
 
 from selftaught.commands import command
 from selftaught.commands.options import SuggestOptions
-from selftaught.data.files import Files, Skipped, find_images, report_skipped
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Files, Skipped, report_skipped
 from selftaught.data.labels.classes import read_labels
 from selftaught.data.tables import write_csv
 from selftaught.evaluation.coverage import representatives
@@ -33,8 +34,9 @@ def suggest(options: SuggestOptions) -> Suggested:
     Its paths are relative to the CSV, as `--train` reads them. With `train`, it carries those labels over, and
     suggests images unlike theirs.
     """
-    path = claim(options.out, [".csv"], unedited)
-    files = find_images(options.images)
+    writer = "suggest-with-labels" if options.train else "suggest"  # a sheet without labels replaces none with them
+    path = claim(options.out, [".csv"], unedited("suggest", writer))
+    files = find_frames(options.images)
     train = read_labels(options.train) if options.train else None
     model = open_model(options.model, files, options.size, options.backbone, options.device)
     found = model.embed(files)
@@ -46,7 +48,7 @@ def suggest(options: SuggestOptions) -> Suggested:
         rows += zip(_seen_from(path, train.files), (train.classes[n] for n in train.targets), train.groups, strict=True)
     columns = 3 if any(group for *_, group in rows) else 2
     write_csv(path, ("path", "label", "group")[:columns], (row[:columns] for row in rows))
-    remember(path)
+    remember(path, writer)
     return Suggested(str(path), list(chosen), len(found.files), found.skipped)
 
 

@@ -83,10 +83,3 @@ def write(model: Model, path: Path) -> None:
     require(alike, f"ONNX Runtime gives other numbers for {model.architecture.name}. Use --format timm.")
     with replacing(path) as partial:
         partial.write_bytes(content)
-
-
-def is_ours(path: Path) -> bool:
-    """Tell whether selftaught wrote an ONNX file, so that it may be replaced."""
-    import onnx
-
-    return onnx.load(path, load_external_data=False).producer_name == PRODUCER

@@ -1,4 +1,8 @@
-"""Output files. A command replaces its own earlier output, and nothing else."""
+"""Output files. A command replaces its own earlier output, and nothing else.
+
+A receipt tells which command wrote a file, and that it has not been edited since. It lies in the cache, or hidden
+beside the file if the cache cannot be written.
+"""
 
 import contextlib
 import os
@@ -6,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from selftaught.atomic import file_hash
+from selftaught.atomic import file_hash, replacing
 from selftaught.data.cache import cache_folder
 from selftaught.data.files import Files, set_aside, stem
 from selftaught.errors import require
@@ -28,12 +32,11 @@ def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], 
 
 
 def claim_pictures(out: Path, files: Files, suffix: str) -> list[Path]:
-    """Return a path below `out` for each file. It keeps the file's extension only if another file needs that."""
+    """Return a path below `out` for `predict` to write each file to. It keeps the extension only where two need it."""
     require(not out.is_file() and out.suffix.lower() != ".csv", "This model makes pictures. Give a folder as --out.")
     stems = Counter(map(stem, files))
-    targets = [
-        claim(out / ((name if stems[stem(name)] > 1 else stem(name)) + suffix), [suffix], unedited) for name in files
-    ]
+    names = ((name if stems[stem(name)] > 1 else stem(name)) + suffix for name in files)
+    targets = [claim(out / name, [suffix], unedited("predict")) for name in names]
     set_aside(files.root, targets)
     return targets
 
@@ -48,29 +51,46 @@ def starts_with(text: str) -> Callable[[Path], bool]:
     return check
 
 
-def remember(path: Path) -> None:
-    """Note an output that people may edit, so that `unedited` can tell."""
-    with contextlib.suppress(OSError):  # without a cache it is merely never replaced
-        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
-        _receipt(path).touch()
+def unedited(*commands: str) -> Callable[[Path], bool]:
+    """Return a test for `claim`: whether a file is exactly as one of these commands wrote it."""
+
+    def check(path: Path) -> bool:
+        digest = file_hash(path)
+        receipts = [f"{digest}-{command}" for command in commands]
+        if _beside(path).is_file() and _beside(path).read_text() in receipts:
+            return True
+        return any((_receipts() / receipt).exists() for receipt in receipts)
+
+    return check
+
+
+def remember(path: Path, command: str) -> None:
+    """Note that this command wrote a file, so that `unedited` can tell."""
+    with contextlib.suppress(OSError):  # without any receipt, it is merely never replaced
+        receipt = f"{file_hash(path)}-{command}"
+        try:
+            _receipts().mkdir(parents=True, exist_ok=True)
+            (_receipts() / receipt).touch()
+        except OSError:
+            with replacing(_beside(path)) as partial:
+                partial.write_text(receipt)
 
 
 @contextlib.contextmanager
 def claimed(*paths: Path) -> Iterator[None]:
-    """Claim files that are written together, and remember them afterwards, even those written before a failure."""
+    """Claim the files of an export, and remember them afterwards, even those written before a failure."""
     for path in paths:
-        claim(path, [path.suffix.lower()], unedited)
+        claim(path, [path.suffix.lower()], unedited("export"))
     try:
         yield
     finally:
         for path in paths:
-            remember(path)
+            remember(path, "export")
 
 
-def unedited(path: Path) -> bool:
-    """Tell whether a file is exactly as selftaught wrote it."""
-    return _receipt(path).exists()
+def _receipts() -> Path:
+    return cache_folder() / "written"
 
 
-def _receipt(path: Path) -> Path:
-    return cache_folder() / "written" / file_hash(path)
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.selftaught")

@@ -69,9 +69,9 @@ class Classify(SupervisedTask[Labels]):
 
     def predict(self, net: Model, files: Files, out: Path, **options: Any) -> Written:
         """Write a CSV of path, label and confidence."""
-        claim(out, [".csv"], unedited)
+        claim(out, [".csv"], unedited("predict"))
         found = net.predict(in_tiles(files, options.get("tile")))
         confidences = (round(float(value), 6) for value in found.confidences)
         write_csv(out, ("path", "label", "confidence"), zip(found.files, found.labels, confidences, strict=True))
-        remember(out)
+        remember(out, "predict")
         return Written(len(found.files), Counter(found.labels), found.files.skipped)

@@ -51,7 +51,7 @@ class DetectBoxes(DenseTask[Boxed]):
 
     def predict(self, net: Detector, files: Files, out: Path, **options: Any) -> Written:
         """Write a CSV with a row for each box, in pixels."""
-        claim(out, [".csv"], unedited)
+        claim(out, [".csv"], unedited("predict"))
         classes = net.options.classes
         skipped = list(files.skipped)
         found = {row: _confident(boxes) for row, boxes in locate(net, files, skipped)}
@@ -62,7 +62,7 @@ class DetectBoxes(DenseTask[Boxed]):
         )
         if found:
             write_csv(out, ("path", "label", "confidence", "x", "y", "width", "height"), rows)
-            remember(out)
+            remember(out, "predict")
         counts = Counter(classes[int(label)] for boxes in found.values() for label in set(boxes[:, 4]))
         return Written(len(found), counts, skipped)
 

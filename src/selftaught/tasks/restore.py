@@ -94,4 +94,4 @@ def _write(path: Path, picture: np.ndarray, pixels: Pixels) -> None:
             tifffile.imwrite(
                 part, values, photometric="minisblack", planarconfig="contig" if values.ndim == 3 else None
             )
-    remember(path)
+    remember(path, "predict")

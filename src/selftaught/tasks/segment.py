@@ -69,7 +69,7 @@ class SegmentMasks(DenseTask[Masked]):
         for row, mask in locate(net, files, skipped):
             with replacing(paths[row]) as part:
                 Image.fromarray(values[mask]).save(part, "PNG")
-            remember(paths[row])
+            remember(paths[row], "predict")
             counts.update(net.options.classes[number] for number in np.unique(mask))
         return Written(len(files) + len(files.skipped) - len(skipped), counts, skipped)
 
