@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from samples import SHARED, moving_spot, pattern, write_image
+from samples import SHARED, moving_spot, pattern, write_classes, write_image
 
 import selftaught
 from selftaught.data.clips import Clips, find_frames
@@ -91,3 +91,14 @@ def test_real_clips(tmp_path):
         tmp_path / "clips", tmp_path / "run", method="frame-order", backbone="tiny", size=16, steps=1
     )
     assert done.images > 350 and not done.skipped
+
+
+def test_every_command_reads_a_video_or_names_it(tmp_path):
+    images = write_classes(tmp_path / "images", 6)
+    clip = write_video(images / "down" / "clip.mp4", moving_spot(0, 14, side=32))
+    tuned = selftaught.finetune("random:tiny", images, run := tmp_path / "run", steps=1)
+    assert [item.path for item in tuned.skipped] == ["down/clip.mp4"]
+    assert selftaught.predict(run, images, tmp_path / "p.csv").images == 10
+    assert selftaught.suggest(run, images, tmp_path / "s.csv", count=3).images == 10
+    assert selftaught.search(run, images).images == 10
+    assert selftaught.search(run, images, query=clip, count=1).matches[1].path == "down/clip.mp4#000003"

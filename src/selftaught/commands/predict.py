@@ -5,7 +5,8 @@ from pathlib import Path
 
 from selftaught.commands import command
 from selftaught.commands.options import PredictOptions
-from selftaught.data.files import Skipped, find_images, report_skipped
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Skipped, report_skipped
 from selftaught.errors import UserError
 from selftaught.tasks import task_of
 
@@ -33,7 +34,7 @@ def predict(options: PredictOptions) -> Predicted:
     given = {name: value for name in ONLY_FOR if (value := getattr(options, name))}
     for name in given.keys() - task.predict_options:
         raise UserError(f"--{name} is for {ONLY_FOR[name]}.")
-    files = find_images(options.images)
+    files = find_frames(options.images)
     out = Path(options.out).expanduser()
     written = task.predict(task.open(options.model, files, options.backbone, options.device), files, out, **given)
     if not written.images:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from selftaught.data.batches import Batch, Images
-from selftaught.data.files import Files, find_images, sample_rows
+from selftaught.data.companions import masks
+from selftaught.data.files import Files, Skipped, find_images, sample_rows
 from selftaught.data.formats.videos import frame_names, probe
 from selftaught.data.parallel import read_all
 from selftaught.data.parts import VIDEO_SUFFIXES, split_frame
@@ -19,8 +20,8 @@ FRAMES_A_SECOND = {"images": 5, "clips": 15}
 
 
 def find_frames(path: str | Path, reads: str = "images") -> Files:
-    """Return the images below a folder, and frames of the videos there. A video that cannot be read is skipped."""
-    files = find_images(path, VIDEO_SUFFIXES)
+    """Return the images below a folder, and frames of the videos there. Masks and unreadable videos are skipped."""
+    files = _without_masks(find_images(path, VIDEO_SUFFIXES))
     is_video = np.array([name.lower().endswith(VIDEO_SUFFIXES) for name in files], bool)
     if not is_video.any():
         return files
@@ -33,6 +34,15 @@ def find_frames(path: str | Path, reads: str = "images") -> Files:
     if not len(names):
         raise files.none_readable(skipped)
     return Files(files.root, names, skipped)
+
+
+def _without_masks(files: Files) -> Files:
+    names = list(files)
+    found = masks(files.root, names)
+    if not found:
+        return files
+    skipped = files.skipped + [Skipped(*item) for item in sorted(found.items())]
+    return Files.of(files.root, (name for name in names if name not in found), skipped)
 
 
 class Clips(Images):

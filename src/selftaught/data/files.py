@@ -15,9 +15,10 @@ import numpy as np
 
 from selftaught.atomic import file_hash, write_json
 from selftaught.console import warn
+from selftaught.data.companions import ARRAYS, strays
 from selftaught.data.formats.signatures import START, kind_of
 from selftaught.data.formats.tiff import separate_pages
-from selftaught.data.parts import TIFF_SUFFIXES, file_of
+from selftaught.data.parts import TIFF_SUFFIXES, VIDEO_SUFFIXES, file_of
 from selftaught.errors import UserError, require
 
 SUFFIXES = (
@@ -28,10 +29,10 @@ SUFFIXES = (
 UNREAD = (  # images all the same, so they are named
     *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".psd", ".jxl", ".exr", ".tga"),
     *(".nii", ".nii.gz", ".czi", ".nd2", ".lif", ".svs", ".ndpi", ".mrxs", ".fits"),
+    *(".hdr", ".mha", ".nrrd", ".lsm", ".vsi", ".scn", ".btf", ".pcx", ".ico", ".svg"),
 )
 NOT_THE_USERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "DICOMDIR")
 MADE = ".selftaught-made.json"  # lists the pictures below its folder that `predict` wrote
-ARRAYS = ".npy"  # beside pictures, these are more likely masks or embeddings
 RARE = (ARRAYS, *TIFF_SUFFIXES)
 
 
@@ -192,7 +193,9 @@ def scan(root: Path, also: tuple[str, ...] = ()) -> Files:
     names = sorted(walk.names(root, "", frozenset(root.resolve().parents)))
     names = [name for name in names if name not in walk.made] if walk.made else names
     if walk.rare:
-        names = _in_pages(root, [name for name in names if not name.lower().endswith(ARRAYS)] or names)
+        left_out = strays(names)
+        walk.skipped += [Skipped(*item) for item in left_out.items()]
+        names = _in_pages(root, [name for name in names if name not in left_out])
     return Files.of(root, names, sorted(walk.skipped, key=lambda item: item.path))
 
 
@@ -260,6 +263,8 @@ class _Walk:
                         yield prefix + name
                     else:
                         self.skipped.append(Skipped(prefix + name, "a broken link, or not a regular file"))
+                elif lower.endswith(VIDEO_SUFFIXES):
+                    self.skipped.append(Skipped(prefix + name, "a video, where only still images are read"))
                 elif lower.endswith(UNREAD):
                     self.skipped.append(Skipped(prefix + name, "its format is not read; convert it to TIFF or PNG"))
                 elif "." not in name or name.rpartition(".")[2].isdecimal():  # as scanners and downloads name files
