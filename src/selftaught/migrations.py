@@ -16,7 +16,8 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None} | record
     upgraded["architecture"] = {"layer_norm": False} | record["architecture"]
     upgraded["preprocessing"] = {"edges": False} | record["preprocessing"]
-    upgraded["preprocessing"]["pixels"] = {"bands": None} | record["preprocessing"]["pixels"]
+    pixels = {"bands": None, "least": None, "most": None, "stretches": False, "units": None, "plain": True}
+    upgraded["preprocessing"]["pixels"] = pixels | record["preprocessing"]["pixels"]
     upgraded["head"] = [{"smooth": False} | layer for layer in record["head"]]
     return upgraded
 

@@ -50,7 +50,7 @@ def inspect(options: InspectOptions) -> Inspection:
     skipped = list(files.skipped)
     headers = np.zeros(len(files), HEADER)  # no bands where the header cannot be read
     for row, found in read_all(read_header, files, skipped, "Reading headers", chunk=512):
-        headers[row] = (*found.shape, found.bands, found.deep, found.left_out)
+        headers[row] = (*found.shape, found.bands, found.deep or found.measured, found.left_out)
     stores = _stores(files, headers["bands"], skipped)
     if not stores:
         raise files.none_readable(skipped)
@@ -98,7 +98,8 @@ def _image_warnings(files: Files, headers: np.ndarray, stores: list[Store], medi
     if len(stores) > 1:
         examples = ", ".join(f"{store.files.name(0)} has {store.pixels.channels}" for store in stores)
         yield f"The images differ in their bands: {examples}. Train on one kind at a time, or pick with --bands."
-    if min(median["height"], median["width"]) > 4000:
+    short, long = sorted((median["height"], median["width"]))
+    if short > 4000 or long > max(2048, 3 * short):
         yield "Whole images shrink to 224 px or less. If the detail matters, cut them up with --tile."
 
 

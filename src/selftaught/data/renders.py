@@ -1,6 +1,5 @@
 """This module reads a user's synthetic renders, with their depth, normals and edges, to go beside real images."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,4 +72,4 @@ def _unstretched(files: Files, layer: str) -> Pixels:
     else:
         low = 0.0
         high = float(values[values < NO_SURFACE].max(initial=1e-6))
-    return replace(pixels, low=(low,) * pixels.channels, high=(high,) * pixels.channels)
+    return Pixels(pixels.channels, (low,) * pixels.channels, (high,) * pixels.channels, pixels.reads_8_bit)

@@ -23,7 +23,7 @@ from selftaught.data.pixels import Pixels
 from selftaught.data.survey import survey
 from selftaught.errors import Damaged, require, writing
 
-VERSION = 4  # raise it when the same files would be stored differently
+VERSION = 5  # raise it when the same files would be stored differently
 RETRY = "retry.json"  # names the files that were left out for an I/O error
 CHECKED_IMAGES, CHECKED_BYTES = 256, 2**24  # at most, each time a store is opened
 

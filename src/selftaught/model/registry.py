@@ -9,7 +9,7 @@ from torch import nn
 
 from selftaught.data.files import Files
 from selftaught.data.pixels import Pixels
-from selftaught.data.survey import survey, typical_side
+from selftaught.data.survey import count_channels, survey, typical_side
 from selftaught.devices import pick_device, seeded
 from selftaught.errors import require
 from selftaught.model.folder import load_images_model
@@ -61,7 +61,10 @@ def open_model(
     device: str | None = None,
     seed: int = 0,
 ) -> Model:
-    """Open a model by name, or copy one. A stock backbone takes its bands and range of values from `files`."""
+    """Open a model by name, or copy one. A stock backbone takes its number of bands from `files`.
+
+    It has learned no range of values, so each deep file spans its own, and its vector does not depend on other files.
+    """
     if is_saved(model):
         in_memory = isinstance(model, Model)
         net = copy.deepcopy(model) if in_memory else load_images_model(str(model), backbone=backbone, device=device)
@@ -76,14 +79,25 @@ def open_model(
     if size is None:
         side = typical_side(files) if files and not public else 224
         size = working_size(backbone_name(name), side, public, "embed", where)
-    return stock_model(name, public, survey(files) if files else Pixels(3), size, seed).place(where)
+    pixels = Pixels(count_channels(files) if files else 3, stretches=True)
+    return stock_model(name, public, pixels, size, seed).place(where)
+
+
+def for_training(model: Model, files: Files) -> Model:
+    """Give a stock backbone one range of values for all of `files`, so that it can learn from their brightness."""
+    steps = model.preprocessing
+    if steps.pixels.stretches:
+        model.preprocessing = replace(steps, pixels=_in_colour(survey(files)))
+    return model
 
 
 def stock_model(name: str, public: bool, pixels: Pixels, size: int, seed: int = 0) -> Model:
     """Build a backbone as it comes. Grey images are read as RGB, so that grey and colour folders embed alike."""
-    if pixels.channels == 1 and not pixels.bands:
-        pixels = replace(pixels, channels=3, low=pixels.low and pixels.low * 3, high=pixels.high and pixels.high * 3)
-    return new_model(name, public, size, pixels, None, seed).eval()
+    return new_model(name, public, size, _in_colour(pixels), None, seed).eval()
+
+
+def _in_colour(pixels: Pixels) -> Pixels:
+    return pixels.as_rgb() if pixels.channels == 1 and not pixels.bands else pixels
 
 
 def weights_digest(model: nn.Module) -> str:

@@ -14,7 +14,7 @@ from selftaught.data.clips import find_frames
 from selftaught.data.files import Files, report_skipped
 from selftaught.data.shards.index import Shards, names_shards
 from selftaught.data.store import Store, open_store
-from selftaught.data.survey import typical_side
+from selftaught.data.survey import typical_length, typical_side
 from selftaught.data.tiling import in_tiles
 from selftaught.devices import pick_device
 from selftaught.errors import require, unknown
@@ -121,8 +121,8 @@ def start_from(
     )
     usual_size = partial(working_size, name, side, weights != "random", "train", device)
     size = options.size or (model.preprocessing.size if model else run.choose("size", usual_size))
-    if side > 16 * size:
-        say(f"Images of about {side:,} px shrink to {size}. To keep their detail, use --tile {2 * size}.")
+    if (length := typical_length(files)) > 16 * size:
+        say(f"Images of about {length:,} px shrink to {size}. To keep their detail, use --tile {2 * size}.")
     largest = max(size, teacher.preprocessing.size if teacher else 0)
     store = open_store(files, stored_side(largest, side), pixels, request.bands)
     rows = _usable_rows(run, store, test and in_tiles(test, tile))

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from selftaught.data.formats.raster import Header, Raster, need_reader
+from selftaught.data.formats.raster import Header, Raster, need_reader, scale_of
 
 
 def npy_header(path: Path) -> Header:
@@ -39,8 +39,11 @@ def dicom_header(source: BinaryIO) -> Header:
     return _dicom_header(_dataset(source, stop_before_pixels=True))
 
 
-def read_dicom(source: BinaryIO, limit: int) -> Raster:
-    """Read a DICOM file in the modality's own units, such as Hounsfield's, with larger values brighter."""
+def read_dicom(source: BinaryIO, limit: int, plain: bool) -> Raster:
+    """Read a DICOM file in the modality's own units, such as Hounsfield's, with larger values brighter.
+
+    A `plain` reading knows only the classic rescale, and not that of enhanced files or of doses.
+    """
     file = _dataset(source)
     _dicom_header(file).within(limit)
     from pydicom import pixels
@@ -57,7 +60,7 @@ def read_dicom(source: BinaryIO, limit: int) -> Raster:
     if _rescaled(file):
         values = pixels.apply_modality_lut(values, file).astype(np.float32)
     frames = values.reshape(_frames(file), file.Rows, file.Columns, -1)  # (frames, H, W, samples)
-    return Raster(np.concatenate(list(frames), axis=2))
+    return Raster(np.concatenate(list(frames), axis=2), scale=None if plain else _scale(file))
 
 
 def _dataset(source: BinaryIO, stop_before_pixels: bool = False) -> Any:
@@ -75,7 +78,9 @@ def _dicom_header(file: Any) -> Header:
         raise ValueError("it has no picture")
     grey, palette = (file.PhotometricInterpretation.startswith(name) for name in ("MONOCHROME", "PALETTE"))
     deep = (file.BitsAllocated > 8 and not palette) or bool(file.get("PixelRepresentation")) or _rescaled(file)
-    return Header((file.Rows, file.Columns), (1 if grey else 3) * _frames(file), deep)
+    return Header(
+        (file.Rows, file.Columns), (1 if grey else 3) * _frames(file), deep, measured=_scale(file) is not None
+    )
 
 
 def _decompress(file: Any) -> None:
@@ -101,6 +106,22 @@ def _decompress(file: Any) -> None:
 
 def _frames(file: Any) -> int:
     return int(file.get("NumberOfFrames") or 1)
+
+
+def _scale(file: Any) -> np.ndarray | None:
+    """Return each frame's rescale, which enhanced files keep in functional groups: the frame's own, or the shared."""
+    if _rescaled(file) or not file.PhotometricInterpretation.startswith("MONOCHROME"):
+        return None
+    shared = list(file.get("SharedFunctionalGroupsSequence") or ())
+    own = list(file.get("PerFrameFunctionalGroupsSequence") or ())
+    factors, offsets = [], []
+    for frame in range(_frames(file)):
+        groups = own[frame : frame + 1] + shared
+        lines = [line for group in groups for line in group.get("PixelValueTransformationSequence") or ()]
+        line = lines[0] if lines else file
+        factors.append(float(line.get("RescaleSlope") or file.get("DoseGridScaling") or 1))
+        offsets.append(float(line.get("RescaleIntercept") or 0))
+    return scale_of(factors, offsets)
 
 
 def _rescaled(file: Any) -> bool:

@@ -8,15 +8,16 @@ import os
 import struct
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from selftaught.data.formats import arrays, videos
+from selftaught.data.formats import arrays, jpeg2000, videos
 from selftaught.data.formats.raster import (
     MAX_BYTES,
     MAX_SCENE_VALUES,
@@ -30,7 +31,8 @@ from selftaught.data.formats.raster import (
 )
 from selftaught.data.formats.signatures import START, kind_of
 from selftaught.data.formats.tiff import open_tiff
-from selftaught.data.parts import split_frame, split_page, split_tile
+from selftaught.data.formats.transparency import flattened, with_backdrop
+from selftaught.data.parts import file_of, split_frame, split_page, split_tile
 
 T = TypeVar("T")
 # Named, because Pillow hands some other formats to outside programs.
@@ -51,26 +53,33 @@ def read_header(path: Path, limit: int = MAX_VALUES) -> Header:
     """Return the header of a file, or of a tile, page or frame. An image of over `limit` values is refused."""
     scene, tile = split_tile(path.name)
     if tile:
-        return _scene_header(*_stamped(path.with_name(scene)))._replace(shape=(tile[3], tile[2]))
+        return _scene_header(*stamped(path.with_name(scene)))._replace(shape=(tile[3], tile[2]))
     video, frame = split_frame(path.name)
     if frame is not None:
         return Header(videos.frame_shape(path.with_name(video)), 3, False)
     return _past_pillows_limit(lambda: _file_header(path)).within(limit)
 
 
-def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES) -> Picture:
+def decode(path: Path, at_least: int | None = None, limit: int = MAX_VALUES, plain: bool = False) -> Picture:
     """Return the upright picture in a file, or in a tile, page or frame.
 
-    With `at_least`, a large JPEG may come back shrunk towards that side, which is far quicker.
+    With `at_least`, a large JPEG may come back shrunk towards that side, which is far quicker. A `plain` picture
+    is without its tags of scale and offset, its transparency shows white, and colour JPEG 2000 has 8 bits.
     """
     scene, tile = split_tile(path.name)
     if tile:
-        with _scene_lock:
-            return _cut(_scene(*_stamped(path.with_name(scene))), *tile)
+        return _cut(decode_scene(path.with_name(scene), plain), *tile)
     video, frame = split_frame(path.name)
     if frame is not None:
         return videos.read_frame(path.with_name(video), frame)
-    return _past_pillows_limit(lambda: _decode_file(path, at_least, limit))
+    picture = _past_pillows_limit(lambda: _decode_file(path, at_least, limit, plain))
+    return with_backdrop(picture) if isinstance(picture, Raster) and not plain else picture
+
+
+def decode_scene(path: Path, plain: bool = False) -> Picture:
+    """Return a picture that is cut into tiles. It is kept for the next tile."""
+    with _scene_lock:
+        return _scene(*stamped(path), plain)
 
 
 def upright_shape(path: Path, limit: int = MAX_VALUES) -> tuple[int, int]:
@@ -100,7 +109,7 @@ def only_bands(picture: Picture, bands: Sequence[int] | None) -> Picture:
         picture = Raster(np.atleast_3d(np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))))
     if max(bands) > picture.values.shape[2]:
         raise ValueError(f"it has {picture.values.shape[2]} bands, so no band {max(bands)}")
-    return Raster(picture.values[..., [band - 1 for band in bands]], "none", picture.nodata)
+    return picture.only([band - 1 for band in bands])
 
 
 def forget_scenes() -> None:
@@ -108,13 +117,14 @@ def forget_scenes() -> None:
     _scene.cache_clear()
 
 
-def _stamped(path: Path) -> tuple[Path, int]:
-    return path, _file_and_page(path)[0].stat().st_mtime_ns
+def stamped(path: Path) -> tuple[Path, int]:
+    """Return the path with the time of its file's last change, as a key for caches."""
+    return path, path.with_name(file_of(path.name)).stat().st_mtime_ns
 
 
 @lru_cache(2)  # threads at the end of one scene and at the start of the next
-def _scene(path: Path, changed: int) -> Picture:
-    return decode(path, limit=MAX_SCENE_VALUES)
+def _scene(path: Path, changed: int, plain: bool) -> Picture:
+    return decode(path, limit=MAX_SCENE_VALUES, plain=plain)
 
 
 @lru_cache(64)
@@ -149,29 +159,33 @@ def _file_header(path: Path) -> Header:
                 index = tiff.page.index
         with _open(file, kind, index) as image:
             header = _picture_header(image, file, kind)
+            if jpeg2000.is_deep(image, file):
+                header = header._replace(alpha=jpeg2000.alpha_of(image), measured=True)
             # Pillow turns a TIFF as it opens it. The base class's getexif does not load a PNG's pixels.
             orientation = None if kind == "tiff" else _orientation(lambda: Image.Image.getexif(image))
             return header._replace(shape=upright_size(*header.shape, orientation), left_out=left_out)
 
 
-def _decode_file(path: Path, at_least: int | None, limit: int) -> Picture:
+def _decode_file(path: Path, at_least: int | None, limit: int, plain: bool) -> Picture:
     path, page = _file_and_page(path)
     with path.open("rb") as file:
         kind = _kind(file)
         index = 0
         if kind == "dicom":
-            return arrays.read_dicom(file, limit)
+            return arrays.read_dicom(file, limit, plain)
         if kind == "npy":
             return arrays.read_npy(path, limit)
         if kind == "tiff":
-            with open_tiff(file, page) as tiff:
+            with open_tiff(file, page, plain) as tiff:
                 if not tiff.for_pillow:
                     tiff.header.within(limit)
                     return tiff.read()
                 index = tiff.page.index
         with _open(file, kind, index) as image:
             _picture_header(image, file, kind).within(limit)
-            return _deep_png(image, file) if kind == "deep_png" else _loaded(image, at_least)
+            if not plain and jpeg2000.is_deep(image, file):
+                return jpeg2000.read(image, file)
+            return _deep_png(image, file) if kind == "deep_png" else _loaded(image, at_least, plain)
 
 
 def _picture_header(image: Image.Image, file: BinaryIO, kind: str | None) -> Header:
@@ -181,7 +195,7 @@ def _picture_header(image: Image.Image, file: BinaryIO, kind: str | None) -> Hea
     return Header(image.size[::-1], 1 if Image.getmodebase(image.mode) == "L" else 3, image.mode[0] in "IF")
 
 
-def _loaded(image: Image.Image, at_least: int | None) -> Picture:
+def _loaded(image: Image.Image, at_least: int | None, plain: bool) -> Picture:
     if at_least:
         image.draft(None, (at_least, at_least))
     image.load()
@@ -190,9 +204,7 @@ def _loaded(image: Image.Image, at_least: int | None) -> Picture:
         image = image.transpose(turn)
     if image.mode[0] in "IF":
         return Raster(np.atleast_3d(np.asarray(image)))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
+    return flattened(image, plain) if image.has_transparency_data else image
 
 
 def _deep_png(image: Image.Image, file: BinaryIO) -> Raster:
@@ -243,9 +255,22 @@ def _open(file: BinaryIO, kind: str | None, page: int) -> Image.Image:
     return image
 
 
+@contextmanager
+def _without_size_warning() -> Iterator[None]:
+    """Each thread adds a filter and takes it out again. With `catch_warnings`, threads restore each other's lists."""
+    filters: Any = warnings.filters
+    rule = ("ignore", None, Image.DecompressionBombWarning, None, 0)
+    filters.insert(0, rule)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the caller has reset the filters meanwhile
+            filters.remove(rule)
+
+
 def _past_pillows_limit(read: Callable[[], T]) -> T:
     """Pillow refuses a photo of 200 megapixels, by a setting of the whole process. `Header.within` guards instead."""
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with _without_size_warning():
         try:
             return read()
         except Image.DecompressionBombError:

@@ -17,6 +17,7 @@ READERS = {"pillow_heif": "pillow-heif", "pydicom": "pydicom", "av": "av"}  # th
 
 # Many programs mark the fourth band of any TIFF as alpha, infrared included; hence "claimed".
 Alpha = Literal["none", "sure", "claimed", "premultiplied"]
+Backdrop = Literal["white", "black", "none"]  # what shows through transparency; "none" ignores the alpha
 
 
 class Header(NamedTuple):
@@ -27,6 +28,7 @@ class Header(NamedTuple):
     deep: bool  # more than 8 bits
     alpha: Alpha = "none"
     left_out: bool = False  # it also holds thumbnails, overviews or masks
+    measured: bool = False  # deep unless it is read plain: it has a scale or an offset, or is deep colour JPEG 2000
 
     @property
     def side(self) -> int:
@@ -50,9 +52,45 @@ class Raster(NamedTuple):
     values: np.ndarray  # (H, W, bands and alpha), as in the file
     alpha: Alpha = "none"
     nodata: float | None = None
+    scale: np.ndarray | None = None  # (2, bands and alpha): the factors and offsets that give the values their units
+    backdrop: Backdrop = "white"
+
+    @property
+    def deep(self) -> bool:
+        """Tell whether the values are anything but the 0 to 255 of a picture."""
+        return self.values.dtype != np.uint8 or self.scale is not None
+
+    def only(self, bands: int | slice | list[int]) -> "Raster":
+        """Return these bands, counted from 0. A single number drops the last axis."""
+        scale = None if self.scale is None else self.scale[:, bands]
+        return Raster(self.values[..., bands], "none", self.nodata, scale)
 
 
 Picture = Image.Image | Raster
+
+
+def measurements(raster: Raster) -> np.ndarray:
+    """Return a copy of the values as float32 in their units, with NaN where there is no data."""
+    with np.errstate(over="ignore"):  # the lowest float64 is a usual no-data value
+        values = np.array(raster.values, np.float32, order="C")
+        if raster.scale is not None:
+            values *= raster.scale[0]
+            values += raster.scale[1]
+        if raster.values.dtype.kind == "f":
+            values[np.isinf(values)] = np.nan
+        if raster.nodata is not None:
+            values[raster.values == raster.nodata] = np.nan
+    return values
+
+
+def scale_of(factors: list[float], offsets: list[float]) -> np.ndarray | None:
+    """Return a raster's `scale` for each band's factor and offset, or None if they change nothing."""
+    return np.array([factors, offsets], np.float32) if any(offsets) or set(factors) != {1} else None
+
+
+def full_scale(values: np.ndarray) -> float:
+    """Return the value that means white in this array's type: 1 for floats, and the largest for integers."""
+    return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
 
 
 def upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
