@@ -98,7 +98,7 @@ def mixed(profiles: Mapping[str, Profile]) -> tuple[str, str] | None:
     steps = [step for _, _, step in ordered]
     for place, ((lower, first, _), (higher, second, _)) in enumerate(pairwise(ordered), 1):
         fine, coarse = max(steps[:place]), min(steps[place:])
-        shifted = fine == 1 and coarse >= 4 and higher > 3 * lower
+        shifted = fine == 1 and coarse in (4, 16, 64) and higher > 3 * lower
         if shifted or (not fine and coarse and higher > 50 * lower):
             return first, second
     return None
