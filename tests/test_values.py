@@ -252,6 +252,14 @@ def test_a_stock_model_that_is_trained_keeps_brightness(tmp_path):
     assert pixels.read(tmp_path / "0.tif", 8)[0].max() < pixels.read(tmp_path / "1.tif", 8)[0].mean() / 2
 
 
+def test_training_from_a_stock_model_measures_one_range(tmp_path):
+    images = write_classes(tmp_path / "images", 6, bands=5)
+    selftaught.finetune("random:tiny", images, tmp_path / "tuned", steps=1)
+    selftaught.distill("random:tiny", images, tmp_path / "student", backbone="tiny", steps=1)
+    for run in ("tuned", "student"):
+        assert selftaught.load(tmp_path / run).preprocessing.pixels == survey(find_images(images))
+
+
 def write_icon(path, seed, colour=255):
     alpha = (pattern("spots", seed, bands=1) > 0.5).astype(np.uint8) * 255
     rgba = np.dstack([np.full((16, 16, 3), colour, np.uint8), alpha])

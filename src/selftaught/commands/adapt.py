@@ -8,6 +8,7 @@ from selftaught.commands import command
 from selftaught.commands.options import AdaptOptions
 from selftaught.console import say
 from selftaught.data.files import Skipped, report_skipped
+from selftaught.devices import free_to_train
 from selftaught.features.adaptation import Adaptation, changed_pairs
 from selftaught.features.changes import changes_of
 from selftaught.features.plan import Demand
@@ -34,6 +35,7 @@ class Adapted:
 
 
 @command(AdaptOptions)
+@free_to_train()
 def adapt(options: AdaptOptions) -> Adapted:
     """Fit an encoder to the images below a folder without any gradient step, and save it in `out`.
 

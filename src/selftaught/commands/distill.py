@@ -14,7 +14,7 @@ from selftaught.errors import require
 from selftaught.method import Distill
 from selftaught.model import Model
 from selftaught.model.network import weights_digest
-from selftaught.model.registry import is_saved, open_model
+from selftaught.model.registry import for_training, is_saved, open_model
 from selftaught.model.size import working_size
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
@@ -106,7 +106,7 @@ def _open_teacher(options: DistillOptions, files: Files) -> Model:
     size = options.teacher_size
     if size is None and not is_saved(options.model):
         size = working_size(str(options.model).partition(":")[2], typical_side(files), True, "train", device)
-    return open_model(options.model, files, size, options.teacher_backbone, str(device))
+    return for_training(open_model(options.model, files, size, options.teacher_backbone, str(device)), files)
 
 
 def _verdict(result: Distilled) -> str:

@@ -9,7 +9,7 @@ from selftaught.console import say
 from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
 from selftaught.model.network import weights_digest
-from selftaught.model.registry import is_random, open_model
+from selftaught.model.registry import for_training, is_random, open_model
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
@@ -53,6 +53,7 @@ def finetune(options: FinetuneOptions) -> Finetuned:
     train_labels, test_labels = task.read(options.train, request)
     size, backbone = request.options.size, request.options.backbone
     model = open_model(options.model, train_labels.files, size, backbone, options.device, request.seed)
+    model = for_training(model, train_labels.files)
     model.domain = request.options.domain or model.domain
     origin = origin_of(model, is_random(options.model))
 

@@ -13,6 +13,7 @@ from selftaught.console import say, warn
 from selftaught.data.labels.classes import read_splits
 from selftaught.data.survey import typical_side
 from selftaught.data.tables import write_csv
+from selftaught.devices import free_to_train
 from selftaught.errors import Damaged, require
 from selftaught.experiments.budget import FAILURES, Cost, announce, measure_costs, share_out
 from selftaught.experiments.cells import StudyData, Trial
@@ -52,6 +53,7 @@ class Studied:
 
 
 @command(StudyOptions)
+@free_to_train()
 def study(options: StudyOptions) -> Studied:
     """Train and score every cell of the study `name`, or of a TOML file. The same call resumes, and retries failures.
 

@@ -71,7 +71,8 @@ def write(model: Model, path: Path) -> None:
         del part.metadata_props[:]  # stack traces, with the paths of this computer
     stated = {
         "input": f"float32 (batch, {steps.pixels.channels}, {steps.size}, {steps.size}) from 0 to 1: the whole upright "
-        "image, resized bicubically. 8-bit values are divided by 255; deeper ones are scaled from low to high.",
+        "image, resized bicubically. 8-bit values are divided by 255; deeper ones are scaled from low to high. "
+        "Where least or most is set, low to high takes half of 0 to 1, and the values beyond take the rest by log1p.",
         "pixels": json.dumps(asdict(steps.pixels)),
         "classes": json.dumps(model.classes),
     }

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from selftaught.data.cache import cache_folder
-from selftaught.data.files import Files, Skipped, find_images
+from selftaught.data.clips import find_frames
+from selftaught.data.files import Files, Skipped
 from selftaught.data.parallel import read_all
 from selftaught.data.vectors import VectorCache
 from selftaught.errors import UserError, require
@@ -120,7 +121,7 @@ def as_files(images: ImagePaths) -> Files:
     if isinstance(images, Files):
         return images
     if isinstance(images, str | Path):
-        return find_images(images)
+        return find_frames(images)
     paths = list(images) if isinstance(images, Iterable) else [images]
     require(paths, "The list of images is empty.")
     require(

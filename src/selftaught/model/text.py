@@ -127,7 +127,9 @@ def open_text_model(
     kind = transformers.AutoModelForMaskedLM if predicts_tokens else transformers.AutoModel
     try:
         with seeded(0):
-            net = kind.from_pretrained(place, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+            net = kind.from_pretrained(
+                place, use_safetensors=True, trust_remote_code=False, use_kernels=False, dtype=torch.float32
+            )
         tokeniser = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
     except Exception as error:  # the hub's client raises errors of many kinds
         raise UserError(

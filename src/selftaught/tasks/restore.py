@@ -82,10 +82,7 @@ def _holes(mask: Path | None, x: Tensor) -> Tensor:
 def _write(path: Path, picture: np.ndarray, pixels: Pixels) -> None:
     """Write a picture. A deep one goes back to the units that it came in, as floats."""
     values = picture.transpose(1, 2, 0)
-    if pixels.high:
-        values = (pixels.low + values * np.subtract(pixels.high, pixels.low or 0)).astype(np.float32)
-    else:
-        values = (255 * values).round().astype(np.uint8)
+    values = pixels.in_units(picture).transpose(1, 2, 0) if pixels.high else (255 * values).round().astype(np.uint8)
     values = values[..., 0] if pixels.channels == 1 else values
     with replacing(path) as part:
         if path.suffix == ".png":

@@ -14,7 +14,7 @@ from selftaught.data.clips import find_frames
 from selftaught.data.files import Files, report_skipped
 from selftaught.data.shards.index import Shards, names_shards
 from selftaught.data.store import Store, open_store
-from selftaught.data.survey import typical_length, typical_side
+from selftaught.data.survey import plain_survey, typical_length, typical_side
 from selftaught.data.tiling import in_tiles
 from selftaught.devices import pick_device
 from selftaught.errors import require, unknown
@@ -125,6 +125,8 @@ def start_from(
     if (length := typical_length(files)) > 16 * size:
         say(f"Images of about {length:,} px shrink to {size}. To keep their detail, use --tile {2 * size}.")
     largest = max(size, teacher.preprocessing.size if teacher else 0)
+    if pixels is None and run.choose("plain", lambda: "images" in run.record["chosen"]):  # begun by 0.3.0 or earlier
+        pixels = plain_survey(files, request.bands)
     store = open_store(files, stored_side(largest, side), pixels, request.bands)
     rows = _usable_rows(run, store, test and in_tiles(test, tile))
 
