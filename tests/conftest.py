@@ -1,8 +1,10 @@
 import json
 import os
+from pathlib import Path
 
 import hypothesis
 import pytest
+import timm
 import torch
 from samples import write_classes, write_encoder
 from typer.testing import CliRunner
@@ -78,3 +80,20 @@ def classifier(tmp_path_factory, run, train, held_out):
     out = tmp_path_factory.mktemp("classifier")
     selftaught.finetune(run, train, out, test=held_out, steps=20, domain="upright", device="cpu")
     return out
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Public weights are random and never downloaded, DINOv2 is small, and even so its features are cached."""
+    create = timm.create_model
+
+    def without_download(name, pretrained=False, **options):
+        if "dinov2" in name or (
+            name.startswith("local-dir:") and "dinov2" in Path(name[10:], "config.json").read_text()
+        ):
+            options |= {"depth": 2, "embed_dim": 32, "num_heads": 2, "init_values": 1.0}
+        return create(name, pretrained=pretrained and name.startswith("local-dir:"), **options)
+
+    monkeypatch.setattr(timm, "create_model", without_download)
+    monkeypatch.setattr("selftaught.model.network.CACHED_FROM", 0)
+    monkeypatch.setattr("selftaught.training.foundation.LARGER", {})

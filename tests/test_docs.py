@@ -11,7 +11,6 @@ import zlib
 from pathlib import Path
 
 import pytest
-import timm
 import typer
 from samples import write_classes, write_clips, write_labels, write_scenes, write_sentences
 from torch.distributed.run import get_args_parser
@@ -111,7 +110,8 @@ def provide(name, key, options):
 def run_at_toy_size(words):
     with parsed(words) as context:
         options = context.params
-        options |= {key: value for key, value in TOY.items() if key in options}
+        trains = words[0] != "fit" or any(options[key] for key in ("method", "backbone", "weights", "steps", "epochs"))
+        options |= {key: value for key, value in TOY.items() if key in options and (trains or key != "steps")}
         for key in ("images", "train", "test", "query"):
             if options.get(key):
                 options[key] = provide(options[key], key, options)
@@ -119,13 +119,7 @@ def run_at_toy_size(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page.read_text()))], ids=lambda p: p.stem)
-def test_examples_run(page, tmp_path, monkeypatch, encoder):
-    create = timm.create_model
-
-    def without_download(name, pretrained=False, **options):
-        return create(name, pretrained=pretrained and name.startswith("local-dir:"), **options)
-
-    monkeypatch.setattr(timm, "create_model", without_download)
+def test_examples_run(page, tmp_path, monkeypatch, encoder, stand_in):
     monkeypatch.setattr("selftaught.training.setup.DEFAULT_BACKBONE", "test_resnet")
     monkeypatch.setattr("selftaught.training.text.DEFAULT_ENCODER", str(encoder))
     monkeypatch.chdir(tmp_path)
@@ -135,7 +129,7 @@ def test_examples_run(page, tmp_path, monkeypatch, encoder):
         if language == "python" and (file := re.match(r"# (\w+\.py)\n", code)):
             Path(file[1]).write_text(code)
         elif language == "python":
-            exec(re.sub(r"\b(minutes|epochs|steps)=[\d.]+", "steps=2", code), {})
+            exec(code if "selftaught.fit(" in code else re.sub(r"\b(minutes|epochs|steps)=[\d.]+", "steps=2", code), {})
         elif words := words_of(re.sub(r"\btext:\S+", f"text:{encoder}", code)):
             check_names(words)
             if words[0] == "selftaught" and words[1] != "demo":  # test_fit.py runs the demo

@@ -14,8 +14,9 @@ from samples import CLASSES, backbone_for, pattern, same_weights, write_classes,
 import selftaught
 from selftaught.data.batches import Mixed
 from selftaught.engine import loop
-from selftaught.evaluation.comparison import Estimate, balanced_mean, simplest_good
-from selftaught.selection.ranking import Ranking, verdict
+from selftaught.evaluation.comparison import Estimate, balanced_mean, first_good
+from selftaught.selection.ranking import Ranking
+from selftaught.selection.verdict import on_gain
 from selftaught.training import stage
 
 QUICK = {"backbone": "tiny", "steps": 12, "batch_size": 20, "domain": "upright", "device": "cpu"}
@@ -68,7 +69,7 @@ def test_nothing_leaks(tmp_path, stages, rankings):
 
     done = selftaught.fit(images, labels, tmp_path / "run", test=test, **QUICK)
     assert (done.kept_out, done.images, done.labels) == (2, 37, 37)
-    fold = dict(zip(rankings[0].folds.data.labels.files, rankings[0].folds.numbers.tolist(), strict=True))
+    fold = dict(zip(rankings[0].folds.data.labels.files, rankings[0].folds.numbers[0].tolist(), strict=True))
     assert fold["across/030.png"] == fold["across/twin.bmp"]
     assert all(len({fold[str(path)] for path, _, g in rows if g == group}) == 1 for *_, group in rows if group)
     assert len(stages) >= 10
@@ -135,7 +136,7 @@ def test_every_stage_resumes(train, tmp_path, monkeypatch, rankings):
             resumed = selftaught.fit(train, train, tmp_path / "stopped", **options)
     assert len(died) >= 10 and resumed.candidates == straight.candidates
     for ours, theirs in zip(rankings[0].held_out.values(), rankings[-1].held_out.values(), strict=True):
-        assert np.array_equal(ours.probabilities, theirs.probabilities)
+        assert np.array_equal(ours[0].probabilities, theirs[0].probabilities)
 
 
 def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, tmp_path):
@@ -143,7 +144,7 @@ def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, t
     with pytest.MonkeyPatch.context() as patch:  # with no gradient, that decay sets every weight to zero
         patch.setattr("selftaught.method.contrastive.multiview.multiview_nce", lambda z, _: 0 * z.sum())
         done = selftaught.fit(train, train, tmp_path, test=held_out, weights=run, set=ruinous, **QUICK)
-    assert done.verdict.startswith("Pretraining lost") and done.chosen == "starting weights, frozen"
+    assert done.verdict.count("images lost") and done.chosen == "starting weights, frozen"
     assert same_weights(selftaught.load(tmp_path).backbone, selftaught.load(run).backbone) and done.accuracy > 0.9
 
 
@@ -207,8 +208,8 @@ def test_the_simpler_candidate_stays_unless_clearly_beaten():
         return torch.arange(100).ge(start).logical_and(torch.arange(100).lt(stop)).double().numpy()
 
     labels, units = np.zeros(100, int), np.arange(100)
-    assert simplest_good([right_on(0, 80), right_on(5, 87)], labels, units) == 0
-    assert simplest_good([right_on(0, 80), right_on(0, 90), right_on(0, 91)], labels, units) == 1
+    assert first_good([right_on(0, 80), right_on(5, 87)], labels, units) == 0
+    assert first_good([right_on(0, 80), right_on(0, 90), right_on(0, 91)], labels, units) == 1
 
 
 @pytest.mark.parametrize(
@@ -216,7 +217,7 @@ def test_the_simpler_candidate_stays_unless_clearly_beaten():
     [(0.09, "gained 9.0 ± 4.0"), (-0.09, "lost 9.0 ± 4.0"), (0.07, "cannot tell"), (-0.07, "7.0 ± 4.0 points below")],
 )
 def test_the_verdict(gain, words):
-    assert words in verdict(Estimate(gain, 0.04), 100)
+    assert words in on_gain(Estimate(gain, 0.04), "the rest")
 
 
 @pytest.mark.parametrize("method", ["dino", "mae", "deepcluster", "colorization"])
@@ -224,7 +225,7 @@ def test_fit_after_other_kinds_of_pretraining(method, train, tmp_path):
     done = selftaught.fit(
         train, train, tmp_path, method=method, backbone=backbone_for(method), steps=2, labels_per_class=3
     )
-    assert len(done.candidates) == 5 and len(selftaught.load(tmp_path).predict(train).labels) == 60
+    assert len(done.candidates) == 6 and len(selftaught.load(tmp_path).predict(train).labels) == 60
     assert selftaught.predict(tmp_path, train, tmp_path / "found.csv").counts
 
 

@@ -38,10 +38,13 @@ def test_views_take_a_size_that_the_backbone_reads():
 
 
 def test_working_size():
-    assert working_size("resnet18", 64, public=True) == 128
-    assert working_size("resnet18", 32, public=False) == 32
-    assert working_size("resnet18", 3000, public=False) == 224
-    assert working_size("vit_small_patch14_dinov2", 64, public=True) == 126
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert working_size("resnet18", 48, True, "train", cpu) == 96
+    assert working_size("resnet18", 32, False, "train", cpu) == 32
+    assert [working_size("resnet18", 3000, False, "train", device) for device in (cpu, gpu)] == [128, 224]
+    assert [working_size("resnet18", 3000, True, "locate", device) for device in (cpu, gpu)] == [256, 512]
+    assert working_size("resnet18", 32, True, "embed", cpu) == 224
+    assert working_size("vit_small_patch14_dinov2", 64, True, "train", cpu) == 126
 
 
 def test_own_module_must_be_named_again(train, tmp_path, command, refusal):

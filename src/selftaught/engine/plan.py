@@ -34,7 +34,7 @@ class Budget:
     steps: int | None = None
     minutes: float | None = None
     limit: float = DEFAULT_MINUTES  # when none of the three is given
-    began: float = field(default_factory=time.perf_counter)
+    began: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
         given = {name: value for name in ("epochs", "steps", "minutes") if (value := getattr(self, name)) is not None}

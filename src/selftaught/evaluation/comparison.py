@@ -28,7 +28,7 @@ def balanced_mean(values: np.ndarray, labels: np.ndarray, units: np.ndarray) -> 
 
 
 def first_good(hits: list[np.ndarray], labels: np.ndarray, units: np.ndarray, margin: float = 1) -> int:
-    """Return the place of the first candidate within `margin` standard errors of the best. `hits` goes simplest first."""
+    """Return the place of the first candidate that is within `margin` standard errors of the best."""
     best = max(hits, key=lambda hit: balanced_mean(hit, labels, units).value)
     gaps = (balanced_mean(best - hit, labels, units) for hit in hits)
     return next(number for number, gap in enumerate(gaps) if gap.value <= margin * gap.error)

@@ -36,6 +36,7 @@ def write(model: Model, weights: Path, config: Path) -> None:
     built, steps = model.architecture, model.preprocessing
     match = re.fullmatch(r"resnet(18|34|50|101|152)(\..*)?", built.name)
     require(match, f"Detectron2 has no {built.name}. It takes resnet18, 34, 50, 101 or 152.")
+    require(not model.adapter, "Detectron2 takes a plain backbone, and this one is adapted. Export the plain one.")
     advice = "Pretrain from public weights, or above 64 px."
     require(not built.small_stem, f"Detectron2 has no stem for small images. {advice}")
     rgb = steps.pixels.channels == 3 and not (steps.pixels.high or steps.pixels.bands)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from selftaught.atomic import replacing
 from selftaught.errors import UserError, require
 from selftaught.model import Model
-from selftaught.nets.backbones import reads_any_size
+from selftaught.nets.backbones import licence, reads_any_size
 
 PRODUCER = "selftaught"
 
@@ -42,13 +42,13 @@ def write(model: Model, path: Path) -> None:
     size = sum(weight.nbytes for weight in model.backbone.parameters())
     require(size < 2e9, f"An ONNX file holds under 2 GB, and this model has {size / 1e9:.1f}. Distil it first.")
     steps = model.preprocessing
-    sample = torch.rand(3, steps.pixels.channels, steps.size, steps.size, generator=torch.Generator().manual_seed(0))
+    sample = torch.rand(3, steps.pixels.channels, *steps.input_shape, generator=torch.Generator().manual_seed(0))
     graph = Graph(model.to(memory_format=torch.contiguous_format)).eval()
     with torch.no_grad():
         expected = graph(sample)
-    if reads_any_size(model.architecture.name) and steps.size != model.architecture.size:
+    if reads_any_size(model.architecture.name) and steps.input_shape != (model.architecture.size,) * 2:
         # Resample the position embeddings now: ONNX would do it differently.
-        model.backbone.set_input_size(img_size=(steps.size, steps.size))  # type: ignore[operator]
+        model.backbone.set_input_size(img_size=steps.input_shape)  # type: ignore[operator]
     names = ["probabilities", "embeddings"][-len(expected) :]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -70,10 +70,11 @@ def write(model: Model, path: Path) -> None:
     for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.initializer, proto.graph):
         del part.metadata_props[:]  # stack traces, with the paths of this computer
     stated = {
-        "input": f"float32 (batch, {steps.pixels.channels}, {steps.size}, {steps.size}) from 0 to 1: the whole upright "
+        "input": f"float32 (batch, {', '.join(map(str, sample.shape[1:]))}) from 0 to 1: the whole upright "
         "image, resized bicubically. 8-bit values are divided by 255; deeper ones are scaled from low to high. "
         "Where least or most is set, low to high takes half of 0 to 1, and the values beyond take the rest by log1p.",
         "pixels": json.dumps(asdict(steps.pixels)),
+        "licence": licence(model.architecture.name) or "",  # of the backbone's public weights
         "classes": json.dumps(model.classes),
     }
     onnx.helper.set_model_props(proto, stated)

@@ -1,5 +1,6 @@
 """Weights that load strictly into plain timm or torchvision."""
 
+import inspect
 import io
 from dataclasses import asdict
 from pathlib import Path
@@ -7,14 +8,14 @@ from typing import Any
 
 import jinja2
 import torch
-from torch import Tensor
 
 from selftaught.atomic import replacing, write_json
-from selftaught.console import warn
+from selftaught.console import say
 from selftaught.errors import require
 from selftaught.model import Model
 from selftaught.model.folder import write_tensors
-from selftaught.nets.backbones import in_timm, timm_arguments, timm_name
+from selftaught.nets import adapter
+from selftaught.nets.backbones import in_timm, licence, timm_arguments, timm_name
 from selftaught.nets.stages import grid_for
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
@@ -37,11 +38,17 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     )
     name = timm_name(name).partition(".")[0]
     require(library == "timm" or name in TORCHVISION, f"torchvision has no {name} like timm's. Use --format timm.")
-    if model.layer or model.preprocessing.edges or model.architecture.small_stem:
-        warn(f"This model is cut short, reads edges or has a stem for small images. Load it with {script.name}.")
-    if model.classes:
+    require(library == "timm" or not model.adapter, "An adapted model reads timm's stages. Use --format timm.")
+    wrapped = bool(model.layer or model.preprocessing.edges or model.adapter)
+    if wrapped or model.architecture.small_stem:
+        say(f"This model is more than a plain {name}. Load it with {script.name}.")
+    if model.classes and not model.adapter:
         _attach_classifier(model)
-    state: dict[str, Tensor] = {key: value.contiguous() for key, value in model.backbone.state_dict().items()}
+    # Under other names, the weights cannot load into the plain network, which would give other features.
+    state = model.backbone.state_dict(prefix="wrapped." * wrapped)
+    if model.adapter:
+        state |= model.adapter.state_dict(prefix="adapter.") | model.classifier.state_dict(prefix="classifier.")
+    state = {key: value.contiguous() for key, value in state.items()}
     write_json(config, _config(model, name))
     if weights.suffix.lower() == ".safetensors":
         write_tensors(weights, state)
@@ -53,7 +60,14 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     templates.filters["repr"] = repr
     grid = model.layer and grid_for(*model.map_shapes(model.preprocessing.size)[model.layer - 1])
     text = templates.get_template("load.py.jinja").render(
-        library=library, weights=weights, config=config, model=model, pixels=model.preprocessing.pixels, grid=grid
+        library=library,
+        weights=weights,
+        config=config,
+        model=model,
+        pixels=model.preprocessing.pixels,
+        grid=grid,
+        wrapped=wrapped,
+        adapter_source="\n\n".join(map(inspect.getsource, adapter.EXPORTED)),
     )
     with replacing(script) as partial:
         partial.write_text(text + "\n", encoding="utf-8")
@@ -91,10 +105,12 @@ def _config(model: Model, name: str) -> dict[str, Any]:
         "small_stem": model.architecture.small_stem,
         "edges": steps.edges,
         "layer": model.layer,
+        "adapter": model.adapter.layout if model.adapter else None,
         "pixels": asdict(steps.pixels),
         "pretrained_cfg": {
-            "input_size": [steps.pixels.channels, steps.size, steps.size],
+            "input_size": [steps.pixels.channels, *steps.input_shape],
             "fixed_input_size": "img_size" in arguments,
+            "license": licence(model.architecture.name),  # of the backbone's public weights
             "interpolation": "bicubic",
             "crop_pct": 1.0,
             "crop_mode": "squash",

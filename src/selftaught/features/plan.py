@@ -46,7 +46,7 @@ class Plan:
 
 
 def make_plan(rungs: list[Rung], demand: Demand, minutes: float, seconds: float, earlier: Plan | None) -> Plan:
-    """Plan the highest of `rungs`, which come cheapest first, that `seconds` allow. Earlier work is cached, and free."""
+    """Plan the highest of `rungs`, which come cheapest first, that `seconds` allow. Earlier work is free."""
     if earlier and minutes <= earlier.minutes:  # the labels have changed, or the test images
         rung = next(
             (rung for rung in rungs if (rung.backbone, rung.size) == (earlier.backbone, earlier.size)), rungs[0]

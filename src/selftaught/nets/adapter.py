@@ -1,4 +1,4 @@
-"""The layers that adapt a frozen backbone to a set of images. Exports copy this file, so it imports only torch."""
+"""The layers that adapt a frozen backbone to a set of images. An export copies their source, so they use only torch."""
 
 import torch
 import torch.nn.functional as F
@@ -70,3 +70,6 @@ def patches_of(features: Tensor) -> Tensor:
 
 def _unit_parts(x: Tensor, widths: list[int]) -> Tensor:
     return torch.cat([F.normalize(part, dim=1) for part in x.split(widths, dim=1)], dim=1)
+
+
+EXPORTED = Adapter, patches_of, _unit_parts

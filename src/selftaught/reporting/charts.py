@@ -62,7 +62,7 @@ def of_labels(runs: list[Run]) -> Chart | None:
     """Return the chart of accuracy against labels per class, or None if no run measured it."""
     series = [
         Series(
-            f"{run['name']}, {when}" if len(runs) > 1 else f"{when} training",
+            f"{run['name']}, {when}" if len(runs) > 1 else f"{when} learning from your images",
             colour,
             [(point["labels_per_class"], point["mean"], point["std"]) for point in curve],
             dashed=when == "before",

@@ -99,9 +99,7 @@ class Ladder(Route):
             Encoder("adapted", _title(plan.backbone), model, "trained", train), labelled, self.summaries, pairs, choose
         )
         ignored = choose(folds.all_labels.train)
-        say(
-            f"Changes that leave the labels alone, and that the encoder learns to ignore: {', '.join(ignored) or 'none'}."
-        )
+        say(f"Changes that the labels allow the encoder to ignore: {', '.join(ignored) or 'none'}.")
         self.after = spread.adaptation.model(ignored)
         self.advice = self._advice(self.rungs.index(rung))
         return [*candidates, spread]

@@ -1,4 +1,4 @@
-"""Where the closed-form route starts: a frozen encoder, the pool of images, and the ways to run the one on the other."""
+"""Where the closed-form route starts: a frozen encoder, the pool of images, and a plan for the two."""
 
 import math
 import time
@@ -189,7 +189,7 @@ def _common_aspect(aspects: list[float]) -> float:
 
 def _shape(size: int, aspect: float, backbone: str) -> Shape:
     """Return the height and width, in whole patches, that have this aspect and about the area of a square of `size`."""
-    step = max(backbones.patch_size(backbone), 8)
+    step = patch if (patch := backbones.patch_size(backbone)) > 1 else 16
     stretch = min(math.sqrt(max(aspect, 1 / aspect)), size / step, 2048 / size)
     short, long = (step * max(1, round(size * factor / step)) for factor in (1 / stretch, stretch))
     return (short, long) if aspect > 1 else (long, short)
