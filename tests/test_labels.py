@@ -62,7 +62,7 @@ def test_a_csv_as_people_save_it(read, text):
         (CLEAN + "./x/a.png,NA\n", "rows 2 and 4"),
         ("path,label\nx/a.png,Cat\nx/c.png,cat\n", "both 'Cat' and 'cat'"),
         ("path,label\nx/a.png,big cat\nx/c.png,big\xa0cat\n", "Spell one class one way"),
-        (CLEAN + "x/c.png,cat, black\n", "row 4 has more cells than row 1"),
+        (CLEAN + "x/c.png,cat, black\n", "row 4 has more cells"),
         (CLEAN.replace("007", '"007'), "row 2: a cell runs over several lines"),
         (CLEAN.replace("label", "label,Label"), "two columns named label"),
         (CLEAN.replace("label", "group"), "columns path and label"),

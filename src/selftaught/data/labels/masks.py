@@ -102,7 +102,7 @@ def read_masked(source: str | Path, binary: bool, like: Masked | None = None) ->
         require(len(values) < IGNORED, f"With {path}, the masks have over 254 values. Save them unsmoothed, as PNG.")
     if damaged:
         raise UserError(f"Cannot read the mask {masks.root / damaged[0].path} ({damaged[0].reason}). Save it as PNG.")
-    # Beside two or more classes, 255 mask_folders borders and unlabelled pixels. In colour masks, it is white.
+    # Beside two or more classes, 255 marks borders and unlabelled pixels. In colour masks, it is white.
     values -= {IGNORED} if len(values) > 2 and max(values) < COLOUR else set()
     require(like or len(values) > 1, f"The masks in {masks.root} have only one value, so there is nothing to learn.")
     return Masked(images, masks, like.values if like else tuple(sorted(values)), binary)

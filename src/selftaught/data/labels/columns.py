@@ -1,0 +1,142 @@
+"""This module tells which columns of a sheet hold the path, the label and the group."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from selftaught.data.files import ARRAYS, SUFFIXES, folded
+from selftaught.data.labels.cells import Row
+from selftaught.data.labels.hints import Hints
+from selftaught.data.parts import VIDEO_SUFFIXES, file_of
+from selftaught.errors import UserError, require
+
+# Names are compared as `key` spells them. Where a sheet has several of the plain ones, the earliest here wins.
+PLAIN_PATHS = ("path", "file", "filename", "filepath", "image")
+PATH_NAMES = (
+    *PLAIN_PATHS,
+    *(stem + end for end in ("path", "filename", "file", "name", "", "id") for stem in ("image", "img")),
+    *("fname", "fileid", "idcode", "id"),
+)
+PLAIN_LABELS = ("label", "class", "category")
+LABEL_NAMES = (*PLAIN_LABELS, "labels", "labelname", "classname", "classlabel", "classid", "target", "choice")
+SOURCES = (  # of images, the widest first
+    *("group", "patient", "subject", "participant", "person", "animal", "case", "study", "specimen", "lesion"),
+    *("slide", "series", "scan", "scene", "video"),
+)
+GROUP_NAMES = tuple(
+    source + end
+    for source in SOURCES
+    for end in ("", "id", "uid", "instanceuid", "no", "nr", "number", "name")
+    if end or source not in ("person", "animal", "scan", "study")  # alone, these more often describe the picture
+)
+CORRECTION = re.compile("correct|true|truth|actual|fixed|revised|newlabel")
+ON = ("1", "1.0", "true")
+OFF = ("0", "0.0", "false", "")
+
+
+class NoLabelColumn(UserError):
+    """The sheet has no column that is plainly its labels."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """This holds the places of a sheet's columns."""
+
+    path: int
+    labels: list[int]  # one column of names, or a column of 0 and 1 for each class
+    group: int | None
+
+
+def key(name: str) -> str:
+    """Return a column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", folded(name))
+
+
+def names_a_file(cell: str) -> bool:
+    """Tell whether a cell ends as the name of an image does."""
+    return file_of(cell).lower().endswith((*SUFFIXES, ARRAYS, *VIDEO_SUFFIXES))
+
+
+def cell_at(cells: list[str], place: int | None) -> str:
+    """Return a cell, which is blank if the row ends before it or there is no such column."""
+    return cells[place] if place is not None and place < len(cells) else ""
+
+
+def find_columns(sheet: Path, header: list[str], rows: list[Row], hints: Hints) -> Columns:
+    """Return the columns that the user names, or else those that their names and cells point to."""
+    names = _Names(sheet, header)
+    path = names.given(hints.path_column, "--path-column") if hints.path_column else _path_column(names, rows)
+    label = names.given(hints.label_column, "--label-column") if hints.label_column else _label_column(names)
+    if hints.ungrouped:
+        group = None
+    elif hints.group_column:
+        group = names.given(hints.group_column, "--group-column")
+    else:
+        group = names.first(GROUP_NAMES, but=(path, label))
+    require(path != label, f"In {sheet}, {header[path]} cannot be both the path and the label. {names.listed}")
+    return Columns(path, _one_hot_columns(names, rows, (path, group)) if label is None else [label], group)
+
+
+class _Names:
+    """This looks up columns in a header."""
+
+    def __init__(self, sheet: Path, header: list[str]) -> None:
+        self.sheet = sheet
+        self.header = header
+        self.keys = [key(name) for name in header]
+        self.listed = f"Its columns are: {', '.join(filter(None, header[:30]))}."
+
+    def first(self, wanted: Sequence[str], but: Sequence[int | None] = ()) -> int | None:
+        """Return the place of the earliest of the `wanted` names that the header has."""
+        for name in wanted:
+            places = [place for place, found in enumerate(self.keys) if found == name and place not in but]
+            # A column named label wins over one named label? or #label.
+            places = [place for place in places if self.header[place].lower() == name] or places
+            require(len(places) < 2, f"{self.sheet} has two columns named {name}. Rename one.")
+            if places:
+                return places[0]
+        return None
+
+    def given(self, name: str, flag: str) -> int:
+        """Return the place of the column that a flag names."""
+        place = self.header.index(name) if self.header.count(name) == 1 else self.first([key(name)])
+        if place is None:
+            raise UserError(f"{self.sheet} has no column {name!r}, which {flag} names. {self.listed}")
+        return place
+
+
+def _path_column(names: _Names, rows: list[Row]) -> int:
+    first_row = rows[0][1][: len(names.header)] if rows else []
+    with_files = [place for place, cell in enumerate(first_row) if names_a_file(cell)]
+    place = names.first(PLAIN_PATHS)
+    if place is None:
+        place = with_files[0] if len(with_files) == 1 else names.first(PATH_NAMES)
+    # An id is often just the row's number, so it cannot settle which of several columns of files is meant.
+    if place is None or (with_files and names.keys[place] == "id" and place not in with_files):
+        raise NoLabelColumn(f"Name the column of paths in {names.sheet} with --path-column. {names.listed}")
+    return place
+
+
+def _label_column(names: _Names) -> int | None:
+    plain = names.first(PLAIN_LABELS)
+    if plain is None:
+        places = [place for place, name in enumerate(names.keys) if name in LABEL_NAMES]
+    elif "confidence" in names.keys:  # these are predictions, so the user's own word may stand beside them
+        places = [plain, *(place for place, name in enumerate(names.keys) if CORRECTION.search(name))]
+    else:
+        places = [plain]
+    rivals = " and ".join(names.header[place] for place in places)
+    require(len(places) < 2, f"In {names.sheet}, {rivals} may each be the label. Name one with --label-column.")
+    return places[0] if places else None
+
+
+def _one_hot_columns(names: _Names, rows: list[Row], taken: Sequence[int | None]) -> list[int]:
+    places = [place for place, name in enumerate(names.header) if name and place not in taken]
+    values = {cell_at(cells, place).lower() for _, cells in rows for place in places}
+    if len(places) < 2 or not values <= {*ON, *OFF}:
+        raise NoLabelColumn(
+            f"{names.sheet} needs the columns path and label, but has no label. {names.listed} "
+            "If one of them holds the classes, name it with --label-column."
+        )
+    return places
