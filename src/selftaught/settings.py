@@ -15,7 +15,7 @@ from selftaught.errors import UserError, require, unknown
 T = TypeVar("T")
 MAX_CONFIG_BYTES = 1_000_000
 MEANT = {"learning_rate": "lr", "wd": "weight_decay"}  # too unlike for a search by spelling
-Overrides = Mapping[str, Any] | Sequence[str]
+Overrides = Mapping[str, Any] | Sequence[str]  # a lone KEY=VALUE will do too
 
 
 def flatten(settings: Any) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def read_overrides(config: str | Path | None, overrides: Overrides | None) -> di
     if isinstance(overrides, Mapping):
         values |= overrides
     else:
-        for text in overrides or ():
+        for text in [overrides] if isinstance(overrides, str) else overrides or ():
             key, equals, value = text.partition("=")
             require(equals, f"--set takes KEY=VALUE, such as lr=0.02, but got {text!r}.")
             values[key.strip()] = value.strip()

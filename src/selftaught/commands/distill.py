@@ -60,7 +60,7 @@ def distill(options: DistillOptions) -> Distilled:
     train_labels, test_labels = (
         CLASSIFY.read(options.train, request, teacher.classes) if options.train else (None, None)
     )
-    test_labels = test_labels or (read_labels(options.test, teacher.classes) if options.test else None)
+    test_labels = test_labels or (read_labels(options.test, teacher.classes, options.hints) if options.test else None)
 
     with open_run(options.out, options, request.identity() | {"teacher_size": teacher.preprocessing.size}) as run:
         run.expect_content("teacher weights", weights_digest(teacher))

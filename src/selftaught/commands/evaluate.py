@@ -78,7 +78,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation | TextEvaluation:
         return evaluate_text(names, options.test, options.device)
     is_stage = layer in (None, "all") or str(layer).isdecimal()
     require(is_stage, f"--layer takes a stage's number, or all, but got {layer!r}.")
-    train, test = _splits(options.train, options.test)
+    train, test = _splits(options.train, options.test, options)
     require(
         options.size is None or not all(map(is_saved, names)),
         "--size is for public: and random: models. A run keeps the size that it was trained at.",
@@ -92,14 +92,14 @@ def evaluate(options: EvaluateOptions) -> Evaluation | TextEvaluation:
     return replace(first, against=others)
 
 
-def _splits(train: str | Path | None, test: str | Path) -> tuple[Labels | None, Labels]:
+def _splits(train: str | Path | None, test: str | Path, options: EvaluateOptions) -> tuple[Labels | None, Labels]:
     if train is not None:
         try:
-            train_labels, test_labels = read_splits(train, test)
-            return train_labels, test_labels or read_labels(test)
+            train_labels, test_labels = read_splits(train, test, hints=options.hints)
+            return train_labels, test_labels or read_labels(test, hints=options.hints)
         except NoClassInCommon:
             say("No test class is among the training classes, so only retrieval is scored.")
-    return None, read_labels(test)
+    return None, read_labels(test, hints=options.hints)
 
 
 def _open(name: ModelName, files: Files, size: int | None, options: EvaluateOptions) -> Model:

@@ -45,8 +45,8 @@ class Inspection:
 def inspect(options: InspectOptions) -> Inspection:
     """Describe a folder of images. Every file is decoded, so that what training would skip is known beforehand."""
     files = in_tiles(find_frames(options.images), options.tile)
-    train = read_labels(options.train) if options.train else None
-    test = read_labels(options.test, train.classes if train else None) if options.test else None
+    train = read_labels(options.train, hints=options.hints) if options.train else None
+    test = read_labels(options.test, train.classes if train else None, options.hints) if options.test else None
     skipped = list(files.skipped)
     headers = np.zeros(len(files), HEADER)  # no bands where the header cannot be read
     for row, found in read_all(read_header, files, skipped, "Reading headers", chunk=512):

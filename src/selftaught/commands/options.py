@@ -25,7 +25,7 @@ class DemoOptions(shared.Options):
 
 
 @dataclass(frozen=True)
-class InspectOptions(shared.Options):
+class InspectOptions(shared.LabelOptions):
     """See what is in a folder, and what is wrong with it.
 
     Run it before training. It finds bad files, duplicates, rare classes, and test images that training would see.
@@ -53,7 +53,7 @@ class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
 
 
 @dataclass(frozen=True)
-class PretrainOptions(shared.PretrainingOptions):
+class PretrainOptions(shared.LabelOptions, shared.PretrainingOptions):
     """Learn an encoder from unlabelled images, videos or text.
 
     Ctrl-C saves and stops, and the same command carries on. Public weights already suit everyday photos, so check that
@@ -71,7 +71,7 @@ class PretrainOptions(shared.PretrainingOptions):
 
 
 @dataclass(frozen=True)
-class EvaluateOptions(shared.InferenceOptions):
+class EvaluateOptions(shared.LabelOptions, shared.InferenceOptions):
     """Score a model's frozen features on labelled images.
 
     With --train and --test it gives kNN, linear and few-label accuracy. Add --against public:resnet18 to see whether
@@ -87,6 +87,7 @@ class EvaluateOptions(shared.InferenceOptions):
         Sequence[ModelName] | None, Help("MODEL...", "Other models to put beside it.", repeated=True)
     ] = None
     layer: Annotated[int | str | None, Help("N|all", "Score an earlier stage, or every stage.")] = None
+    images: shared.LabelledImages = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class FinetuneOptions(shared.SupervisedOptions):
     task: Annotated[str | None, Help("KIND", "classify (default), segment or detect.")] = None
     size: shared.ModelSize = None
     backbone: shared.OwnBackbone = None
+    images: shared.LabelledImages = None
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class PredictOptions(shared.Options):
 
 
 @dataclass(frozen=True)
-class SuggestOptions(shared.InferenceOptions):
+class SuggestOptions(shared.LabelOptions, shared.InferenceOptions):
     """Choose which images to label first.
 
     It picks typical and varied images. public:resnet18 will do as MODEL. For a second round, give the filled sheet
@@ -223,7 +225,7 @@ class ExportOptions(shared.Options):
 
 
 @dataclass(frozen=True)
-class StudyOptions(shared.StartOptions):
+class StudyOptions(shared.LabelOptions, shared.StartOptions):
     """See whether a paper's finding holds on your images.
 
     --minutes is for the whole study; --epochs is for each cell. On a CPU, use --backbone tiny.

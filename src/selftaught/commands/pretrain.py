@@ -67,7 +67,7 @@ def _on_images(kind: type[Method], request: Request[PretrainOptions], run: Run) 
     request.check(kind)
     complete = bool(options.train) == bool(options.test) or (options.test and kind.task)
     require(complete, "kNN during training needs both --train and --test.")
-    train, test = read_splits(options.train, options.test) if options.train else (None, None)
+    train, test = read_splits(options.train, options.test, hints=options.hints) if options.train else (None, None)
     test_files = test.files if test else find_frames(options.test, kind.reads) if options.test else None
     shards = open_shards(options.images) if names_shards(options.images) else None
     files = shards.sample() if shards else unlabelled_files(options.images, kind)

@@ -62,7 +62,7 @@ def study(options: StudyOptions) -> Studied:
     declared = read_study(options.name).varying(options.vary)
     cells = declared.cells()
     common = _common_settings(request, declared)
-    train, test = read_splits(options.train, options.test)
+    train, test = read_splits(options.train, options.test, hints=options.hints)
     assert test
     identity = request.identity() | {"cells": [cell.settings for cell in cells], "equal": declared.equal}
 

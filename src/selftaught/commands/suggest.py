@@ -35,7 +35,7 @@ def suggest(options: SuggestOptions) -> Suggested:
     """
     path = claim(options.out, [".csv"], unedited)
     files = find_images(options.images)
-    train = read_labels(options.train) if options.train else None
+    train = read_labels(options.train, hints=options.hints) if options.train else None
     model = open_model(options.model, files, options.size, options.backbone, options.device)
     found = model.embed(files)
     report_skipped(found.skipped)
@@ -43,7 +43,9 @@ def suggest(options: SuggestOptions) -> Suggested:
     chosen = found.files.take(representatives(torch.from_numpy(found.vectors), options.count, options.seed, labelled))
     rows = [(name, "", "") for name in _seen_from(path, chosen)]
     if train:
-        rows += zip(_seen_from(path, train.files), (train.classes[n] for n in train.targets), train.groups, strict=True)
+        rows += zip(
+            _seen_from(path, train.files), (train.classes[n] for n in train.targets), train.named_groups, strict=True
+        )
     columns = 3 if any(group for *_, group in rows) else 2
     write_csv(path, ("path", "label", "group")[:columns], (row[:columns] for row in rows))
     remember(path)

@@ -5,13 +5,16 @@ of both. This module does not import torch, so `--help` is quick.
 """
 
 import math
+import os
+import sys
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Union
 
-from selftaught.errors import require
+from selftaught.data.labels.hints import Hints
+from selftaught.errors import UserError, require
 from selftaught.settings import Overrides
 
 if TYPE_CHECKING:
@@ -60,6 +63,9 @@ class Options:
     def __post_init__(self) -> None:
         for option in self.declared():
             value = getattr(self, option.name)
+            if option.help.repeated and isinstance(value, str):  # one value, not a sequence of letters
+                object.__setattr__(self, option.name, [value])
+            _check_kind(option, value)
             if option.help.within and isinstance(value, int | float):
                 _check_range(option, value, *option.help.within)
 
@@ -76,6 +82,40 @@ class Options:
             yield Option(field.name, annotation, field.default, help)
 
 
+def _check_kind(option: Option, value: Any) -> None:
+    """Refuse data in memory where a path or a name is wanted."""
+    if value is None and option.default is None:
+        return
+    kinds = _kinds(option.annotation)
+    several = option.help.repeated and isinstance(value, Sequence)
+    for member in value if several else [value]:
+        if Path in kinds:
+            is_model = typing.ForwardRef("Model") in kinds and _is_network(member)
+            fits = is_model or isinstance(member, str | os.PathLike)
+        elif Mapping in kinds:
+            fits = isinstance(member, str) or isinstance(value, Mapping)
+        else:
+            fits = kinds != {str, type(None)} or isinstance(member, str)
+        if not fits:
+            wanted = "a path" if Path in kinds else "a dict or texts" if Mapping in kinds else "a text"
+            fix = IN_PLACE_OF_DATA.get(option.help.metavar, option.help.text)
+            raise UserError(f"{option.name} takes {wanted}, but got {type(member).__name__}. {fix}")
+
+
+def _is_network(value: Any) -> bool:
+    """Tell whether this is a torch module, which it cannot be if nothing has imported torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """Return all the types that an annotation is made of."""
+    members = typing.get_args(annotation)
+    if not members:
+        return {annotation}
+    containers = {typing.get_origin(annotation)} & {Mapping, Sequence}
+    return containers.union(*map(_kinds, members))
+
+
 def _check_range(option: Option, value: float, low: float, high: float) -> None:
     if option.text_type is float:
         require(low < value <= high, f"{option.flag} must be above {low} and at most {high}, but is {value}.")
@@ -83,7 +123,12 @@ def _check_range(option: Option, value: float, low: float, high: float) -> None:
     require(low <= value <= high, f"{option.flag} must be {span}, but is {value}.")
 
 
-LABELS = "a folder of class folders, or a CSV of path, label and optionally group"
+IN_PLACE_OF_DATA = {  # by the option's metavar
+    "IMAGES": "Give the folder that holds the images. For a list of files, use load(MODEL).embed or .predict.",
+    "LABELS": "Write a CSV with the columns path and label, as DataFrame.to_csv does, and give its path.",
+    "MODEL": "Give a run's folder, such as a result's .out, or public:NAME, or what selftaught.load returns.",
+}
+LABELS = "a folder of class folders, or a sheet (CSV, .xlsx, .jsonl) of path, label and optionally group"
 FOR_SCORING = Help("LABELS", "Labels of other images, as for --train, used only for scoring.")
 SIZES = (8, 2048)
 SEEDS = (0, 2**32 - 1)
@@ -105,6 +150,9 @@ AnyModel = Annotated[
 RunFolder = Annotated[PathName, Help("RUN", "The folder for the run. The same command again resumes it.")]
 Train = Annotated[PathName, Help("LABELS", f"Labels to learn from: {LABELS}.")]
 Test = Annotated[PathName | None, FOR_SCORING]
+LabelledImages = Annotated[
+    PathName | None, Help("IMAGES", "The folder of a sheet's images, if its paths do not start at the sheet.")
+]
 Device = Annotated[str | None, Help("NAME", "cpu, cuda, cuda:N or mps. Default: the best there is.")]
 Layer = Annotated[int | None, Help("N", "Cut after this stage; see `evaluate --layer all`.")]
 Tile = Annotated[
@@ -134,6 +182,27 @@ class InferenceOptions(Options):
     size: ModelSize = None
     backbone: OwnBackbone = None
     device: Device = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """The options of every command that reads labels."""
+
+    path_column: Annotated[str | None, Help("NAME", "A sheet's column of images. Default: path, or the like.")] = None
+    label_column: Annotated[str | None, Help("NAME", "Its column of classes. Default: label, or the like.")] = None
+    group_column: Annotated[
+        str | None,
+        Help("NAME", "Its column of groups, which no split divides; or none. Default: group, patient_id or the like."),
+    ] = None
+    unlabelled: Annotated[
+        str | None, Help("LABEL", "The label or folder that means no label. With '', every label is a class.")
+    ] = None
+
+    @property
+    def hints(self) -> Hints:
+        """Return what the reader of labels needs of these options, with the command's images if it has any."""
+        images = getattr(self, "images", None)
+        return Hints(images, self.path_column, self.label_column, self.group_column, self.unlabelled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,7 +295,7 @@ class PretrainingOptions(SingleRunOptions, StartOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SupervisedOptions(SingleRunOptions):
+class SupervisedOptions(LabelOptions, SingleRunOptions):
     """The options of commands that learn from labels."""
 
     test: Test = None

@@ -1,6 +1,7 @@
 """What the user asked of a training command. Flags win over --set, --set over --config, and that over the defaults."""
 
 import hashlib
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -56,6 +57,8 @@ class Request(Generic[Given]):
             value = from_settings if (given := getattr(options, option.name)) is None else given
             is_object = isinstance(value, type | nn.Module)  # the user's own method or backbone
             values[option.name] = value if is_object else convert(option.name, _as_text(value), option.text_type | None)
+        if values.get("weights"):
+            values["weights"] = os.path.expanduser(values["weights"])  # noqa: PTH111 - a Path would drop ./ from ./public
         options = replace(options, **values)
         return Request(options, overrides, Budget(options.epochs, options.steps, options.minutes))
 
@@ -135,7 +138,8 @@ def command_line(options: Options) -> str:
             value = [f"{key}={_as_text(member)}" for key, member in value.items()]
         for member in (value or ()) if option.help.repeated else () if value is None else [value]:
             text = f"{member:g}" if isinstance(member, float) and member.is_integer() else str(_as_text(member))
-            text = f"./{text}" if text.startswith("-") else text  # or it would read as a flag
+            if text.startswith("-") and option.annotation != str | None:  # a path, which would read as a flag
+                text = f"./{text}"
             words += [without_secrets(text)] if option.help.positional else [option.flag, text]
     return shlex.join(words)
 

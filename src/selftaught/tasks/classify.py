@@ -37,7 +37,7 @@ class Classify(SupervisedTask[Labels]):
         self, train: str | Path, request: Request[SupervisedOptions], classes: tuple[str, ...] | None = None
     ) -> tuple[Labels, Labels | None]:
         options = request.options
-        labels, test = read_splits(train, options.test, classes)
+        labels, test = read_splits(train, options.test, classes, options.hints)
         return labels.take(draw_labels(labels, options.labels_per_class, options.label_fraction, request.seed)), test
 
     def load(self, model: Model, train: Labels, test: Labels | None, request: Any, run: Run) -> tuple[Labelled, Any]:
