@@ -92,6 +92,7 @@ def write_workbook(name, merged="", **sheets):
         ("path,label,confidence", "{0}.png,{1},0.9"),
         ("filename, cat, dog", "{0}.png, {2}, {3}"),
         ("image,cat,dog", "{0},{2}.0,{3}.0"),
+        (",image,cat,dog,Remarks", "{0},{0}.png,{2}.00E+00,{3},blurred"),
         ("annotation_id,choice,id,image", "1{0},{1},2{0},/data/upload/7/0a1b2c3d-{0}.png"),
         ("choice,id,image", "{1},2{0},/data/local-files/?d=images%2F{0}.png"),
         ("path,label", "C:\\Users\\ann\\images\\{0}.png,{1}"),
@@ -147,6 +148,8 @@ def test_a_workbook():
         ("path,target,choice", "images/{0}.png,{1},{1}", "target and choice may each be the label"),
         ("path,label,confidence,corrected", "{0}.png,dog,0.5,{1}", "label and corrected may each be the label"),
         ("filename,cat,dog", "{0}.png,1,{3}", "row 3 has a 1 under cat and dog"),
+        ("filename,cat,dog\n9.png,x,1", "{0}.png,{2},{3}", "row 2 has 'x' under cat"),
+        ("path,breed,male,female", "{0}.png,{1},{2},{3}", "--label-column"),
         ("filename,cat,dog", "{0}.png,0,{3}", "row 2 has a 1 under no class"),
         ("image,choice", '{0}.png,"{{""choices"": [""cat"", ""{1}""]}}"', "Give each image one class"),
         ("", "images/{0}.png,{1},p{0}", "no header"),
@@ -159,6 +162,10 @@ def test_a_workbook():
 def test_a_sheet_that_is_ambiguous_or_wrong(header, row, message):
     with pytest.raises(UserError, match=message):
         read(sheet(header, row))
+
+
+def test_a_column_of_marks_is_a_class_whatever_its_name():
+    assert read_labels(sheet("image,lesion,skin", "{0},{2},{3}")).classes == ("lesion", "skin")
 
 
 def test_other_json_is_refused():

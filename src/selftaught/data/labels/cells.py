@@ -11,7 +11,7 @@ from selftaught.errors import UserError, require
 
 Row = tuple[int, list[str]]  # its number, as an editor shows it, and its cells
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_LINE = 2**20  # characters, in case the file is some huge other one
 
@@ -31,8 +31,8 @@ def workbook_rows(path: Path) -> dict[str, list[Row]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=True) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"Cannot read {path} as a workbook ({error}). Save it again, or as 'CSV UTF-8'.") from None
     return {name: _worksheet_rows(sheet) for name, sheet in sheets.items()}
@@ -58,6 +58,7 @@ def json_rows(path: Path) -> list[Row]:
         except ValueError as error:
             raise UserError(f"{path}, row {number} is not JSON ({error}). Write one object on each line.") from None
         require(isinstance(records[number], dict), f"{path}, row {number} is no object. Write one on each line.")
+    require(records, f"{path} is empty. Write an object with a path and a label on each line.")
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     rows = [(number, [_text(record.get(key)) for key in keys]) for number, record in records.items()]
     return [(0, keys), *rows]

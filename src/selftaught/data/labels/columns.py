@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from selftaught.data.files import ARRAYS, SUFFIXES, folded
 from selftaught.data.labels.cells import Row
 from selftaught.data.labels.hints import Hints
+from selftaught.data.labels.names import spelling
 from selftaught.data.parts import VIDEO_SUFFIXES, file_of
 from selftaught.errors import UserError, require
 
@@ -31,8 +33,8 @@ GROUP_NAMES = tuple(
     if end or source not in ("person", "animal", "scan", "study")  # alone, these more often describe the picture
 )
 CORRECTION = re.compile("correct|true|truth|actual|fixed|revised|newlabel")
-ON = ("1", "1.0", "true")
-OFF = ("0", "0.0", "false", "")
+ASIDE = re.compile("|id|index|unnamed0|split|(note|remark|comment)s?")  # columns that are never a class
+MARKS = {"0": False, "1": True, "false": False, "true": True, "": False}
 
 
 class NoLabelColumn(UserError):
@@ -63,6 +65,12 @@ def cell_at(cells: list[str], place: int | None) -> str:
     return cells[place] if place is not None and place < len(cells) else ""
 
 
+@lru_cache(maxsize=64)
+def mark(cell: str) -> bool | None:
+    """Return whether a cell under a class says 1 or 0, in any spelling, or None if it says something else."""
+    return MARKS.get(spelling(cell))
+
+
 def find_columns(sheet: Path, header: list[str], rows: list[Row], hints: Hints) -> Columns:
     """Return the columns that the user names, or else those that their names and cells point to."""
     names = _Names(sheet, header)
@@ -74,6 +82,8 @@ def find_columns(sheet: Path, header: list[str], rows: list[Row], hints: Hints) 
         group = names.given(hints.group_column, "--group-column")
     else:
         group = names.first(GROUP_NAMES, but=(path, label))
+        if label is None and group is not None and all(mark(cell_at(cells, group)) is not None for _, cells in rows):
+            group = None  # among columns of 0 and 1, lesion or slide is a class
     require(path != label, f"In {sheet}, {header[path]} cannot be both the path and the label. {names.listed}")
     return Columns(path, _one_hot_columns(names, rows, (path, group)) if label is None else [label], group)
 
@@ -132,9 +142,11 @@ def _label_column(names: _Names) -> int | None:
 
 
 def _one_hot_columns(names: _Names, rows: list[Row], taken: Sequence[int | None]) -> list[int]:
-    places = [place for place, name in enumerate(names.header) if name and place not in taken]
-    values = {cell_at(cells, place).lower() for _, cells in rows for place in places}
-    if len(places) < 2 or not values <= {*ON, *OFF}:
+    """Return all the other columns, if each mostly holds 0 and 1. The odd other cell is refused with its row later."""
+    others = [place for place, name in enumerate(names.keys) if not ASIDE.fullmatch(name)]
+    places = [place for place in others if place not in taken]
+    unmarked = (sum(mark(cell_at(cells, place)) is None for _, cells in rows) for place in places)
+    if len(places) < 2 or any(4 * count > len(rows) for count in unmarked):
         raise NoLabelColumn(
             f"{names.sheet} needs the columns path and label, but has no label. {names.listed} "
             "If one of them holds the classes, name it with --label-column."

@@ -85,12 +85,13 @@ def _by_both_names(top: list[list[str]], hints: Hints) -> Start | None:
 
 
 def _by_first_file(top: list[list[str]], hints: Hints) -> Start | None:
-    """Find the first row that names a file. The row above is the header, unless it has one cell, as a title does."""
-    above: list[str] = []
+    """Find the first row that names a file. The header is above it, and has several cells, as a title has not."""
+    start: Start | None = None
     for number, cells in enumerate(top):
         if len(cells) > 1 and any(map(names_a_file, cells)):
-            return (above if sum(map(bool, above)) > 1 else []), number
-        above = cells if any(cells) else above
+            return _by_path_name(top[:number], hints) or start or ([], number)
+        if sum(map(bool, cells)) > 1:
+            start = cells, number + 1
     return None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from selftaught.console import say
 from selftaught.data.files import Files
-from selftaught.data.labels.columns import ON, Columns, cell_at, find_columns, key, names_a_file
+from selftaught.data.labels.columns import Columns, cell_at, find_columns, key, mark, names_a_file
 from selftaught.data.labels.header import read_table
 from selftaught.data.labels.hints import NO_GROUPS, Hints
 from selftaught.data.labels.listing import Listing
@@ -88,7 +88,10 @@ def _entry(sheet: Path, header: list[str], columns: Columns, number: int, cells:
 
 def _marked_class(sheet: Path, header: list[str], places: list[int], number: int, cells: list[str]) -> str:
     """Return the class whose column holds this row's 1."""
-    marked = [header[place] for place in places if cell_at(cells, place).lower() in ON]
+    marks = {place: mark(cell_at(cells, place)) for place in places}
+    for place in (place for place, found in marks.items() if found is None):
+        raise UserError(f"{sheet}, row {number} has {cells[place]!r} under {header[place]}. Write 0 or 1 there.")
+    marked = [header[place] for place, found in marks.items() if found]
     if len(marked) == 1:
         return marked[0]
     # Roboflow writes only zeros for an image without a label. Elsewhere, they may mean a class that has no column.
