@@ -75,6 +75,17 @@ def test_ridge_probe_against_refitting_without_each_row():
     assert_close(evaluation.fit_ridge(x, labels, 3)(x), torch.tensor(expected).float(), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("width", [20, 700])
+def test_many_classes_choose_the_ridge_penalty_on_a_sample(width, monkeypatch):
+    (x, labels), (test, truth) = (blobs(600, seed, width, classes=100, apart=1.0) for seed in (0, 1))
+    whole = evaluation.accuracy(evaluation.fit_ridge(x, labels, 100)(test).argmax(1), truth)
+    sizes, losses = [], probes._losses
+    monkeypatch.setattr(probes, "SCORES", 30_000)
+    monkeypatch.setattr(probes, "_losses", lambda scores, *rest: sizes.append(scores.numel()) or losses(scores, *rest))
+    sampled = evaluation.accuracy(evaluation.fit_ridge(x, labels, 100)(test).argmax(1), truth)
+    assert max(sizes) == 30_000 and sampled == pytest.approx(whole, abs=0.02)
+
+
 @pytest.mark.parametrize("fit", [evaluation.fit_logistic, evaluation.fit_ridge])
 def test_probes_with_one_label_a_class_or_constant_features(fit):
     x, labels = blobs(3, apart=3.0)

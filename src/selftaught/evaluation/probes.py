@@ -10,11 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from selftaught.convolution.pointwise import products
+from selftaught.data.files import sample_rows
 from selftaught.evaluation.splits import assign_folds
 from selftaught.losses.vectors import principal_axes
 
 PENALTIES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5)  # on the mean loss, for standardised features
 FOLDS = 5
+SCORES = 2**20  # left-out rows times classes, at most, that choose the ridge penalty
 
 
 class Probe(NamedTuple):
@@ -91,30 +93,43 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Probe:
     """
     counts = labels.bincount(minlength=classes)
     share = (1 / counts[labels].double() / (counts > 0).sum())[:, None]  # (N, 1), summing to 1
-    x = features.double()  # (N, d)
-    targets = F.one_hot(labels, classes).double()  # (N, classes)
-    mean = (share * x).sum(0)
-    prior = (share * targets).sum(0)
-    u, s, vh = torch.linalg.svd((x - mean) * share.sqrt(), full_matrices=False)
-    projected = u.T @ ((targets - prior) * share.sqrt())
+    prior = (counts > 0).double() / (counts > 0).sum()  # (classes,)
+    mean = (share * features).sum(0)
+    x = features - mean  # (N, d), in fp64
+    variances, axes = _weighted_axes(x * share.sqrt())  # (axes,) and (d, axes)
+    covariance = x.new_zeros(classes, x.shape[1]).index_add_(0, labels, share * x) @ axes  # (classes, axes)
+
+    rows = (counts[labels] > 1).nonzero()[:, 0]  # a class's only image tells nothing when it is left out
+    rows = rows[sample_rows(len(rows), max(256, SCORES // classes))].sort().values
+    along = x[rows] @ axes  # (rows, axes)
+    targets = F.one_hot(labels[rows], classes).double()  # (rows, classes)
 
     def left_out(penalty: Tensor) -> Tensor:
-        shrink = s**2 / (s**2 + penalty)
-        residuals = targets - prior - (u * shrink) @ projected / share.sqrt()
-        return targets - residuals / (1 - share - (u**2 @ shrink)[:, None]).clamp(min=1e-12)
+        shrunk = along / (variances + penalty)
+        residuals = targets - prior - shrunk @ covariance.T
+        leverage = share[rows] * (1 + (shrunk * along).sum(1, keepdim=True))  # (rows, 1)
+        return targets - residuals / (1 - leverage).clamp(min=1e-12)
 
-    penalties = (s.square().sum() + 1e-30) * torch.logspace(-5, -0.5, 10, dtype=torch.double)
-    scored = counts[labels] > 1  # a class's only image tells nothing when it is left out
+    penalties = (variances.sum() + 1e-30) * torch.logspace(-5, -0.5, 10, dtype=torch.double)
     penalty = penalties[-3]
     sharpness = torch.tensor(4.0)
-    if scored.any():
+    if len(rows):
         scales = torch.logspace(0, 1.6, 17, dtype=torch.double)
-        losses = torch.stack([_losses(left_out(p)[scored], labels[scored], share[scored], scales) for p in penalties])
+        losses = torch.stack([_losses(left_out(p), labels[rows], share[rows], scales) for p in penalties])
         row, column = divmod(int(losses.argmin()), len(scales))
         penalty = penalties[row]
         sharpness = scales[column]
-    weight = (vh.T * (s / (s**2 + penalty)) @ projected).T  # (classes, d)
+    weight = covariance / (variances + penalty) @ axes.T  # (classes, d)
     return Probe((sharpness * weight).float(), (sharpness * (prior - weight @ mean)).float())
+
+
+def _weighted_axes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the squared singular values of `x` (N, d) and its axes (d, axes), by the quicker way for its shape."""
+    if len(x) > x.shape[1]:
+        variances, axes = torch.linalg.eigh(x.T @ x)
+        return variances.clamp(min=0), axes
+    _, singular, vh = torch.linalg.svd(x, full_matrices=False)
+    return singular**2, vh.T
 
 
 def _losses(scores: Tensor, labels: Tensor, share: Tensor, scales: Tensor) -> Tensor:
