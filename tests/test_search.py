@@ -12,7 +12,7 @@ from samples import pattern, read_rows, write_classes, write_image, write_labels
 import selftaught
 from selftaught.commands import search
 from selftaught.data.labels.classes import read_labels
-from selftaught.evaluation import duplicates
+from selftaught.evaluation import duplicates, lookalikes
 from selftaught.evaluation.coverage import representatives
 
 
@@ -49,7 +49,8 @@ def test_nearest_images_in_parts(run, train, held_out, tmp_path, monkeypatch):
 
 
 def test_near_duplicates(run, tmp_path, monkeypatch, command):
-    monkeypatch.setattr(duplicates, "BLOCK", 7)
+    monkeypatch.setattr(lookalikes, "BLOCK", 7)
+    monkeypatch.setattr(search, "BLOCK", 7)
     images = write_classes(tmp_path, 30, side=48)
     Image.open(images / "down" / "001.png").resize((96, 96)).save(images / "larger.jpg", quality=95)
     shutil.copy(images / "down" / "001.png", images / "same.png")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,10 +26,10 @@ from selftaught.evaluation import (
     knn_predict,
     spread,
 )
-from selftaught.evaluation.duplicates import fingerprint, has_copy
+from selftaught.evaluation.duplicates import Pictures
 from selftaught.evaluation.knn import neighbours_for, recall_at
+from selftaught.evaluation.lookalikes import fingerprint
 from selftaught.evaluation.sentences import TextEvaluation, evaluate_text
-from selftaught.evaluation.splits import group_units
 from selftaught.model import Model
 from selftaught.model.calibration import CALIBRATION_IMAGES, calibrate
 from selftaught.model.registry import ModelName, is_random, is_saved, open_model
@@ -36,8 +37,9 @@ from selftaught.model.size import stored_side
 from selftaught.model.text import is_text
 from selftaught.nets.backbones import undisturbed
 from selftaught.nets.stages import output_and_stages
-from selftaught.tasks.labelled import units_of
-from selftaught.tasks.splits import keep_out, unseen
+from selftaught.tasks.label_order import in_neutral_order
+from selftaught.tasks.labelled import units_of, usable
+from selftaught.tasks.splits import left_unscored, unseen
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Evaluation:
     layer: int | None = None  # None is the backbone's output
     layers: list["Evaluation"] = field(default_factory=list)
     against: list["Evaluation"] = field(default_factory=list)
+    left_out: list[Skipped] = field(default_factory=list)  # copies, and test images whose labels a model has learned
 
 
 @command(EvaluateOptions)
@@ -86,10 +89,11 @@ def evaluate(options: EvaluateOptions) -> Evaluation | TextEvaluation:
     files = (train or test).files
     models = [_open(names[0], files, options.size, options)]
     models += [_open(name, files, options.size or models[0].preprocessing.size, options) for name in names[1:]]
-    test = unseen(test, *models)
-    first, *others = (_score(name, model, train, test, layer) for name, model in zip(names, models, strict=True))
+    train = train and in_neutral_order(train)
+    scored = unseen(test, *models)
+    first, *others = (_score(name, model, train, scored, layer) for name, model in zip(names, models, strict=True))
     report_skipped(first.skipped)
-    return replace(first, against=others)
+    return replace(first, against=others, left_out=first.left_out + left_unscored(test, scored))
 
 
 def _splits(train: str | Path | None, test: str | Path) -> tuple[Labels | None, Labels]:
@@ -119,42 +123,47 @@ def _score(name: ModelName, model: Model, train: Labels | None, test: Labels, la
     if layer not in (None, "all"):
         model.cut_at(int(layer))
     say(f"Embedding {len(train or ()) + len(test):,} images with {title} at {size} px.")
-    test, test_stages, test_prints = _read(model, test, layer == "all")
+    test, test_stages, test_pictures = _read(model, test, layer == "all")
+    kept, left_out = usable(test, test_pictures, None)
+    test = test.take(kept)
+    test_stages = [features[kept] for features in test_stages]
     test_targets = torch.from_numpy(test.targets)
-    units = torch.from_numpy(units_of(test, test_prints))
+    units = torch.from_numpy(units_of(test, test_pictures.take(kept)))
     stages, skipped = test_stages, test.files.skipped
     if train:
-        train, stages, prints = _read(model, train, layer == "all")
-        kept = ~keep_out(has_copy(prints, test_prints), "labelled")
+        train, stages, pictures = _read(model, train, layer == "all")
+        kept, dropped = usable(train, pictures, test_pictures)
         stages = [features[kept] for features in stages]
         train = train.take(kept)
+        train_units = units_of(train, pictures.take(kept))
         skipped = train.files.skipped + skipped
+        left_out = dropped + left_out
 
     def scored(number: int) -> Evaluation:
         features, test_features = stages[number], test_stages[number].contiguous()
         sample = features[sample_rows(len(features), 4096)]
         recall = recall_at(test_features, test_targets, units)
-        probes = _probes(features, train, test_features, test_targets) if train else {}
+        probes = _probes(features, train, train_units, test_features, test_targets) if train else {}
         health = spread(sample), effective_rank(sample)
         return Evaluation(title, size, recall, *health, len(test), [], layer=number or model.layer, **probes)
 
     output, *layers = map(scored, range(len(stages)))
-    return replace(output, skipped=skipped, layers=layers)
+    return replace(output, skipped=skipped, layers=layers, left_out=left_out)
 
 
-def _probes(x: Tensor, train: Labels, test_x: Tensor, test_y: Tensor) -> dict[str, Any]:
+def _probes(x: Tensor, train: Labels, units: np.ndarray, test_x: Tensor, test_y: Tensor) -> dict[str, Any]:
     y = torch.from_numpy(train.targets)
     return {
         "knn": accuracy(knn_predict(x, y, test_x), test_y),
         "k": neighbours_for(y),
-        "linear": accuracy(fit_logistic(x, y, len(train.classes), group_units(train.groups))(test_x).argmax(1), test_y),
+        "linear": accuracy(fit_logistic(x, y, len(train.classes), units)(test_x).argmax(1), test_y),
         "few_labels": few_label_curve(x, y, test_x, test_y),
         "train_images": len(x),
     }
 
 
-def _read(model: Model, labels: Labels, every_stage: bool) -> tuple[Labels, list[Tensor], Tensor]:
-    """Return the labels that can be read, their images' features (then each stage's), and their fingerprints."""
+def _read(model: Model, labels: Labels, every_stage: bool) -> tuple[Labels, list[Tensor], Pictures]:
+    """Return the labels that can be read, their images' features (then each stage's), and their pictures."""
 
     def parts(x: Tensor) -> list[Tensor]:
         vectors = output_and_stages(model.backbone, model.prepare(x)) if every_stage else [model(x)]
@@ -167,4 +176,5 @@ def _read(model: Model, labels: Labels, every_stage: bool) -> tuple[Labels, list
         widths = [part.shape[1] for part in parts(torch.zeros(1, channels, size, size, device=model.device))]
     found = model.apply_to(labels.files, lambda x: torch.cat(parts(x), dim=1), sum(widths)).require_some()
     *features, prints = torch.from_numpy(found.vectors).split(widths, dim=1)
-    return labels.only(found.files), features, prints.unflatten(1, (channels, -1))
+    prints = prints.unflatten(1, fingerprint(torch.zeros(1, channels, size, size)).shape[1:])  # (N, C, s, s)
+    return labels.only(found.files), features, Pictures(prints, found.files, model.preprocessing.pixels)

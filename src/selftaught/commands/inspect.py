@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from torch import Tensor
 
 from selftaught.commands import command
 from selftaught.commands.options import InspectOptions
@@ -20,8 +19,9 @@ from selftaught.data.pixels import Pixels
 from selftaught.data.store import Store, open_store
 from selftaught.data.tiling import in_tiles
 from selftaught.errors import UserError
-from selftaught.evaluation.duplicates import copies, fingerprints, has_copy, join, sets_of
-from selftaught.tasks.splits import store_like
+from selftaught.evaluation.duplicates import Pictures, copy_units, has_copy, sets_of
+from selftaught.tasks.labelled import TWO_LABELS, contradicted
+from selftaught.tasks.splits import named, store_like
 
 SIDE = 32  # enough to find copies
 HEADER = [("height", "i4"), ("width", "i4"), ("bands", "i2"), ("deep", "?"), ("left_out", "?")]
@@ -63,14 +63,14 @@ def inspect(options: InspectOptions) -> Inspection:
     kinds = Counter({_kind(*kind): count for kind, count in zip(held.tolist(), counts.tolist(), strict=True)})
     folders = (name.partition("/")[0] for name in files if "/" in name)
     classes = Counter((train.classes[target] for target in train.targets) if train else folders)
-    prints = [fingerprints(store.images) for store in stores]
-    duplicates = []
-    for store, own in zip(stores, prints, strict=True):
-        duplicates += sets_of(store.files, join(np.arange(len(store)), copies(own, own)))
+    pictures = [Pictures.of(store) for store in stores]
+    duplicates = [names for own in pictures for names in sets_of(own.files, copy_units(own))]
 
     warnings: list[str] = []
     train_store = _labelled(train.files, stores[0], "training", warnings) if train else None
     test_store = _labelled(in_tiles(test.files, options.tile), stores[0], "test", warnings) if test else None
+    labelled = Pictures.of(train_store) if train_store else None
+    warnings += _contradictions(train, labelled) if train and labelled else []
     warnings += _label_warnings(train, test, classes) if train else []
     warnings += _image_warnings(files, headers, stores, sizes["median"])
     return Inspection(
@@ -80,15 +80,20 @@ def inspect(options: InspectOptions) -> Inspection:
         sizes={name: f"{size['width']} x {size['height']}" for name, size in sizes.items()},
         kinds=dict(kinds.most_common()),
         classes=dict(classes.most_common()),
-        test_copies=_test_copies(test_store, prints[0], train_store) if test_store else [],
+        test_copies=_test_copies(test_store, pictures[0], labelled) if test_store else [],
         warnings=warnings,
     )
 
 
-def _test_copies(test: Store, unlabelled: Tensor, train: Store | None) -> list[str]:
-    prints = fingerprints(test.images)
-    copied = has_copy(prints, unlabelled) | (has_copy(prints, fingerprints(train.images)) if train else False)
+def _test_copies(test: Store, unlabelled: Pictures, train: Pictures | None) -> list[str]:
+    pictures = Pictures.of(test)
+    copied = has_copy(pictures, unlabelled) | (has_copy(pictures, train) if train else False)
     return list(test.files.take(copied))
+
+
+def _contradictions(train: Labels, pictures: Pictures) -> Iterator[str]:
+    if names := pictures.files.take(contradicted(train.only(pictures.files), pictures)):
+        yield f"{TWO_LABELS}, which training leaves out: {named(names)}."
 
 
 def _image_warnings(files: Files, headers: np.ndarray, stores: list[Store], median: np.ndarray) -> Iterator[str]:

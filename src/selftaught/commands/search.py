@@ -16,13 +16,14 @@ from selftaught.data.store import open_store
 from selftaught.data.tables import write_csv
 from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
-from selftaught.evaluation.duplicates import BLOCK, Pairs, copies, fingerprints, join, sets_of
+from selftaught.evaluation.duplicates import Pairs, Pictures, copy_units, join, sets_of
 from selftaught.evaluation.knn import nearest
 from selftaught.model import Model
 from selftaught.model.registry import open_model
 from selftaught.runs.outputs import claim, remember, unedited
 
 AT_ONCE = 20_000  # images whose embeddings are held while looking for a query
+BLOCK = 2048  # embeddings on each side of the pairs that are compared at once
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Found:
 def search(options: SearchOptions) -> Found:
     """Find the `count` nearest images to each `query`, a file or a folder. Without one, find sets of near-duplicates.
 
-    Near-duplicates are copies, re-saved or resized; `threshold` adds images whose embeddings have at least that cosine.
+    Near-duplicates are copies: also re-saved, resized, flipped or turned. `threshold` adds images whose embeddings
+    have at least that cosine.
     """
     require(not (options.threshold and options.query), "--threshold is for near-duplicates. Leave it or --query out.")
     path = claim(options.out, [".csv"], unedited) if options.out else None
@@ -96,8 +98,7 @@ def _nearest(model: Model, files: Files, query_files: Files, count: int) -> Foun
 
 def _duplicates(model: Model, files: Files, threshold: float | None) -> Found:
     store = open_store(files, 32, model.preprocessing.pixels)
-    prints = fingerprints(store.images)
-    units = join(np.arange(len(store)), copies(prints, prints))
+    units = copy_units(Pictures.of(store))
     if threshold:
         units = join(units, _similar(torch.from_numpy(model.embed(store.files, tile=0).vectors), threshold))
     return Found(len(store), store.files.skipped, duplicates=sets_of(store.files, units))

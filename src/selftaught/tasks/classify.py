@@ -21,9 +21,16 @@ from selftaught.runs.options import Network, SupervisedOptions
 from selftaught.runs.outputs import claim, remember, unedited
 from selftaught.runs.request import Request
 from selftaught.tasks.base import Assessment, SupervisedTask, Written
-from selftaught.tasks.labelled import Labelled, draw_labels, few_label_curves, with_probe
+from selftaught.tasks.label_order import in_order_for
+from selftaught.tasks.labelled import Labelled, as_listed, draw_labels, few_label_curves, with_probe
 
 PROBE_LABELS = 3000  # enough to start the classifier from
+
+
+def probed(model: Model, train: Labelled) -> Model:
+    """Return a copy of `model` under a linear probe, fitted to a sample of the labels that keeps it quick."""
+    some = train.per_class(max(2, PROBE_LABELS // len(train.labels.classes)))
+    return with_probe(model, some.features(model), some)
 
 
 class Classify(SupervisedTask[Labels]):
@@ -38,17 +45,17 @@ class Classify(SupervisedTask[Labels]):
     ) -> tuple[Labels, Labels | None]:
         options = request.options
         labels, test = read_splits(train, options.test, classes)
+        labels = in_order_for(options.out, labels)  # type: ignore[attr-defined]
         return labels.take(draw_labels(labels, options.labels_per_class, options.label_fraction, request.seed)), test
 
     def load(self, model: Model, train: Labels, test: Labels | None, request: Any, run: Run) -> tuple[Labelled, Any]:
         side = stored_side(model.preprocessing.size, typical_side(train.files))
-        store = open_store(train.files, side, model.preprocessing.pixels)
+        store = open_store(train.files.take(as_listed(train.files)), side, model.preprocessing.pixels)
         return Labelled.of(train, store, test).with_every_class(), test and Labelled.of(test, store)
 
     def with_head(self, model: Model, settings: Any, train: Labelled) -> Finetune:
         # The classifier starts as a linear probe, so that its first gradients do not wreck the features.
-        some = train.per_class(max(2, PROBE_LABELS // len(train.labels.classes)))
-        return Finetune(with_probe(model, some.features(model), some), settings)
+        return Finetune(probed(model, train), settings)
 
     def assess(
         self, method: Finetune, before: Model, train: Labelled, test: Labelled | None, folder: Path

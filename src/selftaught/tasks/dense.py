@@ -29,7 +29,7 @@ from selftaught.runs.folder import Run
 from selftaught.runs.options import SupervisedOptions
 from selftaught.runs.request import Request
 from selftaught.tasks.base import Assessment, SupervisedTask
-from selftaught.tasks.splits import AnyLabels, Split, copies_of_test
+from selftaught.tasks.splits import COPY_OF_TEST, AnyLabels, Split, copies_of_test, left_out
 from selftaught.views import unit_range
 
 DRAWN = 4  # images that the report shows, with what is true and what was found
@@ -102,12 +102,15 @@ class DenseTask(SupervisedTask[AnyLabels]):
         store = open_store(train.files, stored_side(model.preprocessing.size, side), model.preprocessing.pixels)
         report_skipped(store.files.skipped)
         train = train.take(np.flatnonzero(np.isin(train.files.names, store.files.names)))
-        rows = np.flatnonzero(~copies_of_test(store, test.files if test else None, "labelled"))
+        copies = copies_of_test(store, test.files if test else None, "labelled")
+        rows = np.flatnonzero(~copies)
         count = max(2, round((request.options.label_fraction or 1) * len(rows)))
         rows = np.sort(np.random.default_rng(request.seed).permutation(rows)[:count])
         require(len(rows) > 1, "Training needs at least two labelled images that are not test images.")
         targets = self.targets(train, store.images.shape[-1])
-        split = DenseSplit(train.take(rows), store, rows, targets, self.advice * (len(train.classes) > 2))
+        advice = self.advice * (len(train.classes) > 2)
+        dropped = left_out(store.files.take(copies), COPY_OF_TEST)
+        split = DenseSplit(train.take(rows), store, rows, targets, advice, left_out=dropped)
         return split, DenseTestSet(test, self.truth(test)) if test else None
 
     def with_head(self, model: Model, settings: Any, train: DenseSplit) -> Dense:

@@ -9,17 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from selftaught.console import say
 from selftaught.data.batches import Images
-from selftaught.data.files import report_skipped
+from selftaught.data.files import Files, Skipped, report_skipped
 from selftaught.data.labels.classes import Labels
+from selftaught.data.parts import file_of
 from selftaught.data.store import Store
 from selftaught.errors import require
 from selftaught.evaluation import FewLabels, Scores, few_label_curve, fit_ridge, score
-from selftaught.evaluation.duplicates import copies, fingerprints, join
+from selftaught.evaluation.duplicates import Pictures, copy_units
 from selftaught.evaluation.splits import draw_per_class, group_units
 from selftaught.model import Model
 from selftaught.reporting import sections
-from selftaught.tasks.splits import Split, copies_of_test, store_like
+from selftaught.tasks.splits import COPY_OF_TEST, Split, keep_out, left_out, named, store_like
+
+TWO_LABELS = "Copies of one picture under different labels"
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,19 @@ class Labelled(Split[Labels]):
 
     @classmethod
     def of(cls, labels: Labels, like: Store, test: Labels | None = None) -> "Labelled":
-        """Decode the labels' images as those of the store `like` are, less any copies of `test` images."""
-        store = store_like(like, labels.files)
+        """Decode the labels' images as those of the store `like` are, less those that `usable` rules out.
+
+        The labels keep their order.
+        """
+        order = as_listed(labels.files)
+        listed = labels.take(order)
+        store = store_like(like, listed.files)
         report_skipped(store.files.skipped)
-        rows = np.flatnonzero(~copies_of_test(store, test.files if test else None, "labelled"))
-        return cls(labels.only(store.files).take(rows), store, rows)
+        read = listed.only(store.files)
+        kept, dropped = usable(read, Pictures.of(store), Pictures.of(store_like(store, test.files)) if test else None)
+        places = order[np.isin(listed.files.names, store.files.names)]  # of each of the store's rows, in `labels`
+        rows = np.flatnonzero(kept)[places[kept].argsort()]
+        return cls(read.take(rows), store, rows, left_out=dropped)
 
     @property
     def targets(self) -> Tensor:
@@ -66,7 +78,7 @@ class Labelled(Split[Labels]):
 
     def units(self) -> np.ndarray:
         """Number the images, with one number for those that must not be split: a group, or a set of copies."""
-        return units_of(self.labels, fingerprints(self.store.images)[self.rows])
+        return units_of(self.labels, Pictures.of(self.store, self.rows))
 
     def features(self, model: Model) -> Tensor:
         """Return what the model's classifier reads, (N, width), from the files themselves as `predict` does."""
@@ -103,9 +115,33 @@ class LabelledPredictions:
         return sections.of_predictions(self.data.labels, self.probabilities, self.data.store, self.data.rows, on)
 
 
-def units_of(labels: Labels, prints: Tensor) -> np.ndarray:
-    """Number the images that have these fingerprints, with one number for each group or set of copies."""
-    return join(group_units(labels.groups), copies(prints, prints))
+def as_listed(files: Files) -> np.ndarray:
+    """Return the rows in the order in which a folder is listed, so that labels share the store of their folder."""
+    return Files.of(files.root, map(file_of, files)).names.argsort(kind="stable")
+
+
+def units_of(labels: Labels, pictures: Pictures) -> np.ndarray:
+    """Number the labels' pictures, with one number for each group or set of copies."""
+    return copy_units(pictures, group_units(labels.groups))
+
+
+def contradicted(labels: Labels, pictures: Pictures) -> np.ndarray:
+    """Tell which pictures have a copy under another label. A flipped or turned one may well be of another class."""
+    units = copy_units(pictures, turns=False)
+    pairs = np.unique(np.stack([units, labels.targets]), axis=1)  # (2, each unit's classes)
+    return np.bincount(pairs[0])[units] > 1
+
+
+def usable(labels: Labels, pictures: Pictures, test: Pictures | None) -> tuple[np.ndarray, list[Skipped]]:
+    """Tell which labels to keep, and list the rest: copies of `test` images, and pictures that have two labels."""
+    copies = keep_out(pictures, test, "labelled") if test else np.zeros(len(labels), bool)
+    unsure = contradicted(labels, pictures) & ~copies
+    kept = ~copies & ~unsure
+    names = labels.files.take(unsure)
+    require(kept.any(), f"{TWO_LABELS} are all that is left: {named(names)}. Give each picture one label.")
+    if unsure.any():
+        say(f"{TWO_LABELS}, left out: {named(names)}.")
+    return kept, left_out(labels.files.take(copies), COPY_OF_TEST) + left_out(names, "a copy of it has another label")
 
 
 def draw_labels(labels: Labels, per_class: int | None, fraction: float | None, seed: int) -> np.ndarray:

@@ -15,10 +15,11 @@ from selftaught.data.tiling import in_tiles
 from selftaught.engine.monitors import TASK_SAMPLE, Row
 from selftaught.errors import require
 from selftaught.evaluation import FewLabels, accuracy, few_label_curve, knn_predict
-from selftaught.evaluation.duplicates import fingerprints, has_copy
+from selftaught.evaluation.duplicates import Pictures, has_copy
 from selftaught.method import Method
 from selftaught.model import Model
 from selftaught.model.calibration import whole_images
+from selftaught.tasks.label_order import in_neutral_order
 from selftaught.tasks.labelled import Labelled, draw_labels
 from selftaught.tasks.splits import store_like
 from selftaught.training.setup import Start
@@ -31,7 +32,8 @@ class KnnMonitor:
 
     def __init__(self, start: Start, train: Labels, test: Labels) -> None:
         per_class = max(2, MONITORED // len(train.classes))
-        some_train, some_test = (labels.take(draw_labels(labels, per_class, None, 0)) for labels in (train, test))
+        ordered = map(in_neutral_order, (train, test))
+        some_train, some_test = (labels.take(draw_labels(labels, per_class, None, 0)) for labels in ordered)
         self.train = Labelled.of(some_train, start.store, test).source(start.model.device)
         self.test = Labelled.of(some_test, start.store).source(start.model.device)
 
@@ -55,7 +57,7 @@ def own_task_images(method: Method, start: Start, files: Files) -> Images | None
     """Decode a sample of `files` to score the method's own task on, less copies of the images that training sees."""
     files = in_tiles(files, start.model.tile)
     store = store_like(start.store, files if method.reads == "clips" else files.sample(TASK_SAMPLE))
-    rows = np.flatnonzero(~has_copy(fingerprints(store.images), fingerprints(start.store.images)))
+    rows = np.flatnonzero(~has_copy(Pictures.of(store), Pictures.of(start.store)))
     if start.shards:
         warn("Copies of the test images are sought only in a sample of the shards. See that the shards hold none.")
     require(len(rows), "Every test image is also among the training images. Test on other images.")

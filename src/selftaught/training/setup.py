@@ -30,6 +30,7 @@ from selftaught.nets.own import from_file
 from selftaught.runs.folder import Run
 from selftaught.runs.options import StartOptions
 from selftaught.runs.request import Request
+from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.splits import copies_of_test
 
 DEFAULT_BACKBONE = "resnet18"
@@ -160,6 +161,7 @@ def _earlier_run(options: StartOptions, teacher: Model | None) -> Model | None:
 
 def _usable_rows(run: Run, store: Store, test: Files | None) -> np.ndarray:
     report_skipped(store.files.skipped)
+    keep_label_order(run)
     # By content and in any order, since moving a file to another class folder only changes its label.
     run.expect_content("images", hashlib.sha256(np.sort(store.hashes).tobytes()).hexdigest())
     copies = store.hashes[copies_of_test(store, test, "unlabelled")]
