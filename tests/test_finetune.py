@@ -17,6 +17,7 @@ from selftaught.engine.step import Stepper
 from selftaught.method import Distill, Finetune, Job
 from selftaught.method.supervised.finetune import blocks
 from selftaught.tasks.labelled import draw_labels
+from selftaught.tasks.safeguard import Safeguard
 
 
 def result_of(run):
@@ -60,7 +61,8 @@ def test_from_any_layer_of_the_head(layer, width, run, train, held_out, tmp_path
     assert done.accuracy > 0.9
 
 
-def test_earlier_layers_move_less(run, train, tmp_path):
+def test_earlier_layers_move_less(run, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(Safeguard, "objection", lambda *_: "")  # so bold a step does harm
     settings = {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0, "layer_decay": 0.5}
     selftaught.finetune(run, train, tmp_path, steps=1, set=settings)
     layers = zip(selftaught.load(tmp_path).backbone[:4], selftaught.load(run).backbone, strict=False)

@@ -1,19 +1,24 @@
 """Make a classifier, a segmenter or a detector from labels."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from selftaught.commands import command
 from selftaught.commands.options import FinetuneOptions
 from selftaught.console import say
 from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
+from selftaught.model import Model, save
 from selftaught.model.registry import is_random, open_model, weights_digest
 from selftaught.reporting import sections
-from selftaught.runs.folder import open_run
+from selftaught.runs.folder import Run, open_run
 from selftaught.runs.request import Request
 from selftaught.tasks import task_named
-from selftaught.tasks.splits import unseen
+from selftaught.tasks.classify import probed
+from selftaught.tasks.label_order import keep_label_order
+from selftaught.tasks.labelled import Labelled
+from selftaught.tasks.safeguard import Safeguard
+from selftaught.tasks.splits import left_unscored, unseen
 from selftaught.training import recipes
 from selftaught.training.setup import origin_of
 
@@ -37,6 +42,9 @@ class Finetuned:
     iou: dict[str, float] | None = None
     ap: float | None = None  # this and the next: of a detector, as COCO defines them
     ap50: float | None = None
+    held_out: int = 0  # of `labels`, those that judged the fine-tuned classifier against its probe
+    probe_kept: bool = False  # the classifier is that probe, since fine-tuning did worse
+    left_out: list[Skipped] = field(default_factory=list)  # copies, and test images whose labels `model` has learned
 
 
 @command(FinetuneOptions)
@@ -44,6 +52,7 @@ class Finetuned:
 def finetune(options: FinetuneOptions) -> Finetuned:
     """Train all of `model` on `train`, and save the result in `out`. `test` is scored once, at the end.
 
+    A classifier that does worse than the linear probe that it began from is replaced by that probe.
     With `task` "segment", labels are a folder of images and masks; with "detect", a COCO JSON file.
     """
     request = Request.read(options)
@@ -56,18 +65,24 @@ def finetune(options: FinetuneOptions) -> Finetuned:
     origin = origin_of(model, is_random(options.model))
 
     with open_run(options.out, options, request.identity() | {"task": task.name}) as run:
-        train, test = task.load(model, train_labels, test_labels and unseen(test_labels, model), request, run)
+        keep_label_order(run)
+        scored = test_labels and unseen(test_labels, model)
+        train, test = task.load(model, train_labels, scored, request, run)
         run.expect_content("starting weights", weights_digest(model))
         run.expect_content("labels or images", train.digest())
         if earlier := run.earlier_result(Finetuned, test):
             return earlier
         say(train.summary())
 
-        stage = recipes.finetuning(model, origin, train, request, task, run)
+        guard = _safeguard(train, run) if isinstance(train, Labelled) else None
+        stage = recipes.finetuning(model, origin, guard.train if guard else train, request, task, run)
+        if guard and guard.held_out:  # they choose the model, so they cannot score it either
+            stage.model.labelled |= guard.held_out.marks()
         before = copy.deepcopy(stage.model)
         stage.announce(origin)
         run.begin()
         outcome = stage.run(run.folder, request.budget)
+        objection = _keep_the_better(stage.model, before, guard, run) if guard else ""
 
         assessment = task.assess(stage.method, before, train, test, run.folder)
         result = Finetuned(
@@ -77,10 +92,32 @@ def finetune(options: FinetuneOptions) -> Finetuned:
             skipped=train.skipped + assessment.skipped,
             steps=outcome.steps,
             images_per_second=outcome.images_per_second,
-            warnings=outcome.warnings,
+            warnings=outcome.warnings + [objection] * bool(objection),
             verdict=assessment.verdict,
+            held_out=len(guard.held_out or ()) if guard else 0,
+            probe_kept=bool(objection),
+            left_out=train.left_out
+            + getattr(test, "left_out", [])
+            + (left_unscored(test_labels, scored) if scored else []),
             **assessment.metrics,
         )
         skipped = sections.of_skipped(result.skipped)
         run.write_report(result.verdict, stage.section(outcome, before), assessment.section, skipped)
         return run.finish(result)
+
+
+def _safeguard(train: Labelled, run: Run) -> Safeguard:
+    """Divide the labels. A run that a release up to 0.3.0 began has trained on them all, so none can be held out."""
+    guard = Safeguard.of(train) if keep_label_order(run) else Safeguard(train, train)
+    if guard.held_out:
+        say(f"{len(guard.held_out):,} of them are held out, to check that fine-tuning does no harm.")
+    return guard
+
+
+def _keep_the_better(tuned: Model, probe: Model, guard: Safeguard, run: Run) -> str:
+    """Put the probe in place of a fine-tuned model that does worse, and return the reason; or else return ""."""
+    if objection := run.choose("objection", lambda: guard.objection(tuned, probe)):
+        run.begin()  # the choice is written first, since the fine-tuned weights are about to go
+        tuned.load_state_dict((probed(probe, guard.labels) if guard.held_out else probe).state_dict())
+        save(tuned, run.folder)
+    return objection

@@ -5,6 +5,9 @@ settings, so that it resumes with them on another machine or release.
 """
 
 import copy
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,7 +24,7 @@ from selftaught.evaluation.probes import regress
 from selftaught.method import Distill, Method
 from selftaught.method.base import Origin
 from selftaught.model import Model
-from selftaught.model.calibration import calibrate, rebase, whole_images
+from selftaught.model.calibration import MONITOR_IMAGES, calibrate, rebase, whole_images
 from selftaught.runs.folder import Run
 from selftaught.runs.request import Config, Request
 from selftaught.tasks import CLASSIFY, SupervisedTask
@@ -29,6 +32,8 @@ from selftaught.tasks.labelled import Labelled
 from selftaught.tasks.splits import Split
 from selftaught.training.setup import Start
 from selftaught.training.stage import Stage
+from selftaught.training.view_choice import choose_views, choose_views_for_teacher
+from selftaught.views import Views
 
 
 def pretraining(kind: type[Method], start: Start, request: Request, run: Run | None = None) -> Stage:
@@ -55,14 +60,17 @@ def finetuning(
 ) -> Stage:
     """Prepare to train all of `model`, under a new head for the task, on the labelled images."""
     model = copy.deepcopy(model)
-    config = _kept(request.configure(task.method, model, len(train), origin), run)
+    config = request.configure(task.method, model, len(train), origin)
+    if isinstance(train, Labelled):
+        config = _with_harmless_views(config, partial(_views_for_labels, model, origin, train), request, run)
+    config = _kept(config, run)
     source = train.source(model.device)
     model.cut_head(config.settings.head_layer)
     if not config.settings.freeze_norm:  # the head is then fitted to the features that training will see
         if origin == "trained":
             rebase(model, source)
         calibrate(model, source)
-    model.note_labelled(train.labels.files)
+    model.labelled |= train.marks()
     with seeded(request.seed):
         method = task.with_head(model, config.settings, train)
     return Stage("Fine-tuning", method, source, config.runtime, request.seed)
@@ -79,7 +87,10 @@ def distillation(
 ) -> Stage:
     """Prepare to teach `student` the teacher's classes, or else its features, with any true labels mixed in."""
     student = copy.deepcopy(student)
-    config = _kept(request.configure(Distill, student, len(unlabelled), origin), run)
+    config = request.configure(Distill, student, len(unlabelled), origin)
+    if teacher.classes:
+        config = _with_harmless_views(config, partial(choose_views_for_teacher, teacher, unlabelled), request, run)
+    config = _kept(config, run)
     has_last_layer = bool(student.classes)
     with seeded(request.seed):
         method = Distill(student, config.settings, teacher)
@@ -90,13 +101,28 @@ def distillation(
         _fit_last_layer(student, teacher, unlabelled)
     student.labelled |= teacher.labelled
     if train:
-        student.note_labelled(train.labels.files)
+        student.labelled |= train.marks()
     source = Mixed(unlabelled, train.source(unlabelled.device)) if train else unlabelled
     return Stage("Distilling", method, source, config.runtime, request.seed)
 
 
 def _kept(config: Config, run: Run | None) -> Config:
     return run.keep_settings(config) if run else config
+
+
+def _with_harmless_views(config: Config, choose: Callable[..., Views], request: Request, run: Run | None) -> Config:
+    """Drop the views that erase the labels, unless the user has chosen them or the run has its settings already."""
+    if request.options.domain or (run and "settings" in run.record["chosen"]):
+        return config
+    views = choose(config.settings.augment, request.overrides)
+    return replace(config, settings=replace(config.settings, augment=views))
+
+
+def _views_for_labels(model: Model, origin: Origin, train: Labelled, views: Views, fixed: Collection[str]) -> Views:
+    if origin == "random":  # its batch norm has no statistics yet
+        model = copy.deepcopy(model)
+        calibrate(model, train.source(model.device), MONITOR_IMAGES)
+    return choose_views(model, train, views, fixed)
 
 
 def _stream(method: Method, sample: Images, shards: Shards, run: Run) -> Stream:
