@@ -67,6 +67,7 @@ def finetune(options: FinetuneOptions) -> Finetuned:
     with open_run(options.out, options, request.identity() | {"task": task.name}) as run:
         keep_label_order(run)
         scored = test_labels and unseen(test_labels, model)
+        learned = left_unscored(test_labels, scored) if test_labels and scored else []
         train, test = task.load(model, train_labels, scored, request, run)
         run.expect_content("starting weights", weights_digest(model))
         run.expect_content("labels or images", train.digest())
@@ -96,9 +97,7 @@ def finetune(options: FinetuneOptions) -> Finetuned:
             verdict=assessment.verdict,
             held_out=len(guard.held_out or ()) if guard else 0,
             probe_kept=bool(objection),
-            left_out=train.left_out
-            + getattr(test, "left_out", [])
-            + (left_unscored(test_labels, scored) if scored else []),
+            left_out=train.left_out + (test.left_out if isinstance(test, Labelled) else []) + learned,
             **assessment.metrics,
         )
         skipped = sections.of_skipped(result.skipped)

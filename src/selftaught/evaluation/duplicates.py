@@ -88,6 +88,17 @@ def copy_units(pictures: Pictures, units: np.ndarray | None = None, turns: bool 
     return merged
 
 
+def thumbnail_units(pictures: Pictures, units: np.ndarray) -> np.ndarray:
+    """Merge `units` by unturned thumbnails alone, as releases up to 0.3.0 did. Their studies keep their split by it."""
+    prints = pictures.prints
+    reach, _ = reaches(prints, prints, closer=4)
+    for rows, columns in _in_batches(nearby(prints, prints, reach), np.not_equal):
+        distance, _ = closest_turn(prints[rows], prints[columns], 1)
+        alike = (distance <= torch.minimum(reach[rows], reach[columns])).numpy()
+        units = join(units, [(rows[alike], columns[alike])])
+    return units
+
+
 def join(units: np.ndarray, pairs: Iterable[Pairs]) -> np.ndarray:
     """Merge the units of all paired rows, and return each row's new unit. Rows of one unit belong together."""
     from scipy.sparse import coo_array, csgraph

@@ -36,9 +36,12 @@ def frequencies(x: Tensor, count: int) -> Tensor:
     return ((x @ basis).mT @ basis).mT
 
 
-def reaches(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Return how far from each thumbnail a copy can lie, as a root mean square difference."""
-    limit = _limit(first if len(first) >= len(second) else second)
+def reaches(first: Tensor, second: Tensor, closer: float = 2) -> tuple[Tensor, Tensor]:
+    """Return how far from each thumbnail a copy can lie, as a root mean square difference.
+
+    Where all images look alike, as aligned parts on a belt do, a copy must be so many times `closer` than they are.
+    """
+    limit = _close_distance(first if len(first) >= len(second) else second) / closer
 
     def reach(prints: Tensor) -> Tensor:
         variances = [(x - x.mean((2, 3), keepdim=True)).square().mean((1, 2, 3)) for x in prints.split(BLOCK)]
@@ -108,10 +111,10 @@ def _cells(points: Tensor, rows: Tensor) -> Iterator[Tensor]:
         yield from _cells(points, half)
 
 
-def _limit(prints: Tensor) -> float:
-    """Where all images look alike, as aligned parts on a belt do, a copy must be far closer than they are."""
+def _close_distance(prints: Tensor) -> float:
+    """Return the distance within which the closest 2% of the pairs lie."""
     sample = prints[sample_rows(len(prints), 512)].flatten(1)
     distances = torch.pdist(sample).sort().values / math.sqrt(sample.shape[1])
     distances = distances[distances > IDENTICAL]
     rank = max(len(sample), len(distances) // 50)  # past the true copies in the sample
-    return distances[rank].item() / 2 if rank < len(distances) else math.inf
+    return distances[rank].item() if rank < len(distances) else math.inf

@@ -60,7 +60,7 @@ def finetuning(
 ) -> Stage:
     """Prepare to train all of `model`, under a new head for the task, on the labelled images."""
     model = copy.deepcopy(model)
-    config = request.configure(task.method, model, len(train), origin)
+    config: Config = request.configure(task.method, model, len(train), origin)
     if isinstance(train, Labelled):
         config = _with_harmless_views(config, partial(_views_for_labels, model, origin, train), request, run)
     config = _kept(config, run)
@@ -87,7 +87,7 @@ def distillation(
 ) -> Stage:
     """Prepare to teach `student` the teacher's classes, or else its features, with any true labels mixed in."""
     student = copy.deepcopy(student)
-    config = request.configure(Distill, student, len(unlabelled), origin)
+    config: Config = request.configure(Distill, student, len(unlabelled), origin)
     if teacher.classes:
         config = _with_harmless_views(config, partial(choose_views_for_teacher, teacher, unlabelled), request, run)
     config = _kept(config, run)
