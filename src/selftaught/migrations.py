@@ -13,7 +13,7 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     """
     if "text" in record:
         return record | {"text": {"checksum": None} | record["text"]}
-    upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None, "adapter": None} | record
+    upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None, "adapter": None, "precision": "fp32"} | record
     upgraded["architecture"] = {"layer_norm": False, "timm_pooling": True} | record["architecture"]
     upgraded["preprocessing"] = {"edges": False, "shape": None} | record["preprocessing"]
     pixels = {"bands": None, "least": None, "most": None, "stretches": False, "units": None, "plain": True}

@@ -16,6 +16,7 @@ from selftaught.data.tables import write_csv
 from selftaught.data.tiling import in_tiles
 from selftaught.errors import require
 from selftaught.extras import need_extra
+from selftaught.model.network import checked_precision
 from selftaught.model.registry import open_model
 from selftaught.model.text import is_text, open_text_model
 from selftaught.runs.outputs import claim, remember, unedited
@@ -54,6 +55,7 @@ def _of_images(options: EmbedOptions) -> tuple[list[str], np.ndarray, list[Skipp
     model = open_model(options.model, in_tiles(files, options.tile), options.size, options.backbone, options.device)
     if options.layer is not None:
         model.cut_at(options.layer)
+    model.precision = checked_precision(options.precision or model.precision)
     found = model.embed(files, tile=options.tile or None)
     return found.paths, found.vectors, found.skipped
 

@@ -1,6 +1,6 @@
 """From images and a few labels to a classifier: compare the ways to one, keep what wins, and say how good it is."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from selftaught.commands import command
@@ -21,6 +21,7 @@ from selftaught.selection.ranking import Ranking
 from selftaught.selection.route import Route
 from selftaught.selection.verdict import METRIC, CandidateScore, Verdict
 from selftaught.tasks import CLASSIFY
+from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.labelled import few_label_curves
 from selftaught.tasks.splits import all_skipped
 
@@ -41,6 +42,7 @@ class Fitted:
     kept_out: int  # unlabelled images that are copies of test images
     skipped: list[Skipped]
     warnings: list[str]
+    left_out: list[Skipped] = field(default_factory=list)  # labelled copies of test images, or with two labels
     advice: str = ""  # on what more time might buy
     measured_on: str | None = None  # "test" or "folds": where all that follows comes from
     measured_images: int | None = None
@@ -68,6 +70,7 @@ def fit(options: FitOptions) -> Fitted:
     train_labels, test_labels = CLASSIFY.read(options.train, request)
 
     with open_run(options.out, options, identity) as run:
+        keep_label_order(run)
         route = kind(run, request, train_labels, test_labels)
         if earlier := run.earlier_result(Fitted, *route.inputs):
             return earlier
@@ -80,6 +83,7 @@ def fit(options: FitOptions) -> Fitted:
         winner = ranking.chosen.model(folds.all_labels)
         winner.domain = request.options.domain or winner.domain
         winner.note_labelled(train.labels.files)
+        winner.labelled |= train.marks()
         save(winner, run.folder)
 
         others = [c for c in candidates if c is not ranking.chosen and (c in ranking.rivals or not c.cost())]
@@ -97,6 +101,7 @@ def fit(options: FitOptions) -> Fitted:
             kept_out=route.kept_out,
             skipped=all_skipped(route.store, train, test),
             warnings=route.warnings + folds.warnings(),
+            left_out=train.left_out + (test.left_out if test else []),
             advice=route.advice,
             **verdict.measures(),
         )
@@ -121,7 +126,8 @@ def _route_for(request: Request[FitOptions]) -> tuple[type[Ladder] | type[Pretra
     options = request.options
     identity = request.identity() | {"labels_per_class": None, "label_fraction": None}
     has_pretrained = Path(options.out, "pretrained").expanduser().is_dir()  # such a run carries on as it began
-    if has_pretrained or request.overrides or any(getattr(options, flag) is not None for flag in TRAINING_FLAGS):
+    has_settings = bool(request.overrides.keys() - {"precision"})
+    if has_pretrained or has_settings or any(getattr(options, flag) is not None for flag in TRAINING_FLAGS):
         return Pretraining, identity | {"method": checked_method(request).name}
     return Ladder, identity | {"minutes": None}
 

@@ -74,6 +74,7 @@ class AdaptOptions(shared.Options):
     tile: shared.Tile = None
     bands: shared.Bands = None
     seed: Annotated[int | None, Help("N", "Another seed takes other images first.", within=shared.SEEDS)] = None
+    precision: shared.Precision = None
     device: shared.Device = None
 
 
@@ -230,6 +231,7 @@ class EmbedOptions(shared.InferenceOptions):
     _: KW_ONLY
     layer: shared.Layer = None
     tile: shared.Tile = None
+    precision: shared.Precision = None
 
 
 @dataclass(frozen=True)

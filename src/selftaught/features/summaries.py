@@ -52,7 +52,7 @@ def _sample_patches(model: Model, files: Files, stages: list[int], shapes: list[
     widths = [len(chosen) * shape[0] for chosen, shape in zip(places, shapes, strict=True)]
 
     def take(x: Tensor) -> Tensor:
-        _, maps = output_and_maps(model.backbone, model.prepare(x), stages)
+        _, maps = model.output_and_maps(model.prepare(x), stages, model.narrow)
         taken = (patches_of(each)[:, chosen.to(x.device)] for each, chosen in zip(maps, places, strict=True))
         return torch.cat([patches.flatten(1) for patches in taken], dim=1)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
+from selftaught.model.answers import Embeddings, Predictions
 from selftaught.model.folder import save
-from selftaught.model.inference import Embeddings, Predictions
 from selftaught.model.network import Model, Preprocessing
 from selftaught.model.registry import open_model
 from selftaught.model.text import TextModel, is_text, open_text_model

@@ -40,6 +40,7 @@ def describe(model: Model) -> dict[str, Any]:
         "adapter": model.adapter.layout if model.adapter else None,
         "head": [asdict(layer) for layer in model.head.layers],
         "domain": model.domain,
+        "precision": model.precision,
         "tile": model.tile,
         "pretrained_by": model.pretrained_by,
         "classes": model.classes,
@@ -170,6 +171,7 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     model.domain = record["domain"]
     model.labelled = frozenset(record["labelled"].split())
     model.pretrained_by = record["pretrained_by"]
+    model.precision = record["precision"]
     model.tile = record["tile"]
     if record["classes"]:
         model.set_classes(record["classes"])

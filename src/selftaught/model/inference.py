@@ -1,77 +1,23 @@
-"""Passing image files through a network, with the feature cache in front of it, and the answers that come back."""
+"""Passing image files through a network, with the feature cache in front of it."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from selftaught.data.cache import cache_folder
-from selftaught.data.clips import find_frames
-from selftaught.data.files import Files, Skipped
+from selftaught.data.files import Files
 from selftaught.data.parallel import read_all
 from selftaught.data.vectors import VectorCache
-from selftaught.errors import UserError, require
+from selftaught.errors import require
+from selftaught.model.answers import Embeddings
 
 IN_MEMORY = 2**27  # bytes of embeddings
-ImagePaths = str | Path | Iterable[str | Path] | Files
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    """Embeddings hold one vector for each image that could be read, in the order of `paths`."""
-
-    files: Files  # those that were read; `files.skipped` has the others
-    vectors: np.ndarray  # (N, width), float32
-
-    @property
-    def paths(self) -> list[str]:
-        return list(self.files)
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        return self.files.skipped
-
-    def require_some(self) -> "Embeddings":
-        """Return these embeddings, or raise an error if no image could be read."""
-        if not len(self.files):
-            raise self.files.none_readable(self.skipped)
-        return self
-
-    def require_all(self, files: Files) -> "Embeddings":
-        """Return these embeddings, or raise an error if any of `files` could not be read."""
-        if len(self.files) < len(files):
-            item = self.skipped[-1]
-            raise UserError(f"Cannot use {files.root / item.path}: {item.reason}. Mend it, or leave it out.")
-        return self
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """Predictions hold each class's probability for each image that could be read, in the order of `paths`."""
-
-    files: Files
-    classes: tuple[str, ...]
-    probabilities: np.ndarray  # (N, classes)
-
-    @property
-    def paths(self) -> list[str]:
-        return list(self.files)
-
-    @property
-    def labels(self) -> list[str]:
-        """This is the likeliest class of each image."""
-        return [self.classes[number] for number in self.probabilities.argmax(1)]
-
-    @property
-    def confidences(self) -> np.ndarray:
-        """This is the probability of each image's likeliest class."""
-        return self.probabilities.max(1)
 
 
 def collect(
@@ -114,19 +60,3 @@ def table(rows: int, width: int) -> np.ndarray:
     require(fits, f"{rows:,} vectors do not fit in {cache_folder()}. Set SELFTAUGHT_CACHE to a larger disk.")
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
         return np.asarray(np.memmap(file, np.float32, "w+", shape=(rows, width)))
-
-
-def as_files(images: ImagePaths) -> Files:
-    """Return the image files that a folder, a file or a list of paths stands for."""
-    if isinstance(images, Files):
-        return images
-    if isinstance(images, str | Path):
-        return find_frames(images)
-    paths = list(images) if isinstance(images, Iterable) else [images]
-    require(paths, "The list of images is empty.")
-    require(
-        all(isinstance(path, str | PurePath) for path in paths),
-        "Give the path of a folder or a file, or a list of paths. For a tensor of pixels from 0 to 1, of the shape "
-        "(batch, channels, size, size), model(x) gives features and model.logits(x).softmax(1) probabilities.",
-    )
-    return Files.of(Path(), map(str, paths))

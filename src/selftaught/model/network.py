@@ -4,6 +4,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,22 +15,26 @@ from torch import Tensor, nn
 
 from selftaught.convolution import quick_convolutions
 from selftaught.data.files import Files
+from selftaught.data.inputs import ImagePaths, as_files
 from selftaught.data.parts import split_tile
 from selftaught.data.pixels import Pixels, Shape
 from selftaught.data.survey import typical_side
 from selftaught.data.tiling import in_tiles
-from selftaught.devices import tuned
-from selftaught.errors import UserError, needing_memory, require
-from selftaught.model.inference import Embeddings, ImagePaths, Predictions, as_files, collect, table
+from selftaught.devices import best_precision, tuned
+from selftaught.errors import UserError, needing_memory, require, unknown
+from selftaught.model.answers import Embeddings, Predictions
+from selftaught.model.inference import collect, table
 from selftaught.nets.adapter import Adapter
 from selftaught.nets.backbones import OWN, Architecture, output_width, patch_size, undisturbed
 from selftaught.nets.heads import Head
+from selftaught.nets.narrow import in_bf16
 from selftaught.nets.norms import BatchNorm
 from selftaught.nets.stages import feature_maps, grid_for, output_and_maps, pooled
 from selftaught.views import resize, unit_range
 from selftaught.views.filters import gradients
 
 CACHED_FROM = 10**6  # parameters; a smaller backbone is quicker than looking its features up
+PRECISIONS = ("fp32", "bf16")
 AT_ONCE = 4096  # images whose summaries are held
 
 
@@ -74,6 +79,7 @@ class Model(nn.Module):
         self.pretrained_by: str | None = None  # the method
         self.tile: int | None = None  # the side that larger images were cut to; `embed` keeps to it
         self.domain = "photo"  # of the images that it learned from; later training keeps to it
+        self.precision = "fp32"  # with "bf16", files pass through the backbone in that type, where the device has it
         self.labelled: frozenset[str] = frozenset()  # hashes of the files whose labels it, or its teacher, has seen
 
     def _replace_head(self, head: Head) -> None:
@@ -96,11 +102,24 @@ class Model(nn.Module):
         """Return the features (B, width) of images that have been through `prepare`."""
         return self.adapter(self._summary(x)) if self.adapter else self._summary(x)
 
-    def _summary(self, x: Tensor) -> Tensor:
+    def _summary(self, x: Tensor, narrow: bool = False) -> Tensor:
         """Return the part of `read` that the feature cache keeps: all that needs the backbone."""
         if self.adapter:
-            return self.adapter.summarise(x, *output_and_maps(self.backbone, x, self.adapter.stages))
-        return pooled(feature_maps(self.backbone, x, self.layer)[-1]) if self.layer else self.backbone(x)
+            return self.adapter.summarise(x, *self.output_and_maps(x, self.adapter.stages, narrow))
+        with in_bf16(x.device) if narrow else nullcontext():
+            features = pooled(feature_maps(self.backbone, x, self.layer)[-1]) if self.layer else self.backbone(x)
+        return features.float() if narrow else features
+
+    def output_and_maps(self, x: Tensor, stages: list[int], narrow: bool) -> tuple[Tensor, list[Tensor]]:
+        """Return the backbone's output and the maps of these stages, for prepared images. `narrow` runs it in bf16."""
+        with in_bf16(x.device) if narrow else nullcontext():
+            output, maps = output_and_maps(self.backbone, x, stages)
+        return output.float(), [each.float() for each in maps]
+
+    @property
+    def narrow(self) -> bool:
+        """This tells whether files pass through the backbone in bf16. Calling the model on tensors never does."""
+        return self.precision == "bf16" == best_precision(self.device)
 
     def with_adapter(self, adapter: Adapter | None) -> "Model":
         """Return a model that shares this one's backbone, under that adapter or none, without head or classifier."""
@@ -117,6 +136,7 @@ class Model(nn.Module):
     def _drop_adapter(self) -> None:
         """Go back to the plain backbone on square images, which is what training and `--layer` work on."""
         self.preprocessing = replace(self.preprocessing, shape=None)
+        self.precision = "fp32"
         if self.adapter:
             self._set_adapter(None)
 
@@ -226,7 +246,7 @@ class Model(nn.Module):
         """Return what tells this backbone and its preprocessing from all others, or None if it is not to be cached."""
         if self.architecture.name == OWN or self.backbone_parameters() < CACHED_FROM:  # the user's code may change
             return None
-        return f"{weights_digest(self.backbone)} {self.architecture} {self.preprocessing} {self.layer}"
+        return f"{weights_digest(self.backbone)} {self.architecture} {self.preprocessing} {self.layer} {self.narrow}"
 
     def summaries(
         self, files: Files, name: str = "", change: Callable[[Tensor], Tensor] | None = None, key: str | None = None
@@ -240,10 +260,12 @@ class Model(nn.Module):
         if self.adapter:  # its summary begins with the plain backbone's features, which others may want
             blocks[f"{key} {name} {weights_digest(self.adapter, 'words', 'centre')}"] = sum(self.adapter.parts[1:])
 
-        def summary(x: Tensor) -> Tensor:
-            return self._summary(self.prepare(change(x) if change else x).contiguous(memory_format=torch.channels_last))
-
+        summary = (lambda x: self.summary_of(change(x))) if change else self.summary_of
         return self.apply_to(files, summary, sum(blocks.values()), blocks if key else None)
+
+    def summary_of(self, x: Tensor) -> Tensor:
+        """Return what the feature cache keeps of images from 0 to 1, in the model's own precision."""
+        return self._summary(self.prepare(x).contiguous(memory_format=torch.channels_last), self.narrow)
 
     def vectors(self, files: Files) -> Embeddings:
         """Return the features of those of the files that can be read, through the feature cache."""
@@ -275,7 +297,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def features(self, batches: Iterable[Tensor], function: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """Return the features of `batches`, or what `function` gives, on the CPU. It runs in fp32 and eval mode."""
+        """Return the features of `batches`, or what `function` gives, on the CPU. It runs in eval mode."""
         self.eval()
         with needing_memory(), tuned(self.device), quick_convolutions(self):
             return torch.cat(
@@ -313,6 +335,13 @@ class Model(nn.Module):
         except (AssertionError, RuntimeError, ValueError) as error:
             problem = f"The backbone ({name}) cannot read {channels}-channel images of {side} px: {error}"
             raise UserError(f"{problem}. Change --size or --backbone.") from error
+
+
+def checked_precision(name: str) -> str:
+    """Return the name of a type that a frozen backbone can run in, or refuse it."""
+    if name not in PRECISIONS:
+        raise unknown("precision for a frozen encoder", name, PRECISIONS)
+    return name
 
 
 def weights_digest(model: nn.Module, *prefixes: str) -> str:

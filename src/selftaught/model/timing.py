@@ -11,7 +11,7 @@ def seconds_per_image(model: Model, batch_size: int | None = None) -> float:
     """Measure how long the model takes to embed one image. The first batch, which claims memory, does not count."""
     size = model.preprocessing.size
     batch = torch.zeros(batch_size or model.batch_size(), model.architecture.channels, size, size)
-    model.features([batch])
+    model.features([batch], model.summary_of)
     began = time.perf_counter()
-    model.features([batch])
+    model.features([batch], model.summary_of)
     return (time.perf_counter() - began) / len(batch)

@@ -154,6 +154,9 @@ LabelledImages = Annotated[
     PathName | None, Help("IMAGES", "The folder of a sheet's images, if its paths do not start at the sheet.")
 ]
 Device = Annotated[str | None, Help("NAME", "cpu, cuda, cuda:N or mps. Default: the best there is.")]
+Precision = Annotated[
+    str | None, Help("TYPE", "fp32 gives the same digits everywhere; bf16 is quicker on hardware that has it.")
+]
 Layer = Annotated[int | None, Help("N", "Cut after this stage; see `evaluate --layer all`.")]
 Tile = Annotated[
     int | None, Help("PIXELS", "Cut larger images into tiles of this side, so that their detail is kept.", setting=True)
@@ -259,6 +262,7 @@ class SingleRunOptions(TrainingOptions):
     seed: Annotated[
         int | None, Help("N", "Seeds weights, order, views and label draws. Default: 0.", setting=True, within=SEEDS)
     ] = None
+    precision: Precision = None
     processes: Annotated[
         int | None, Help("N", "Share each step among N GPUs or processes. Across machines, use torchrun.")
     ] = None

@@ -51,6 +51,8 @@ class Request(Generic[Given]):
         overrides = read_overrides(options.config, options.set)
         if any(getattr(options, name) is not None for name in BUDGETS):
             overrides = {key: value for key, value in overrides.items() if key not in BUDGETS}
+        if precision := getattr(options, "precision", None):
+            overrides["precision"] = precision
         values = {}
         for option in (option for option in options.declared() if option.help.setting):
             from_settings = overrides.pop(option.name, None)

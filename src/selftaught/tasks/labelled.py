@@ -54,7 +54,8 @@ class Labelled(Split[Labels]):
 
     def digest(self) -> str:
         labels = self.labels
-        content = self.store.digest, self.rows.tolist(), labels.classes, labels.targets.tolist(), labels.groups.tolist()
+        groups = labels.stated_groups.tolist()
+        content = self.store.digest, self.rows.tolist(), labels.classes, labels.targets.tolist(), groups
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     def summary(self) -> str:

@@ -28,6 +28,7 @@ from selftaught.features.summaries import WORD_IMAGES, with_words
 from selftaught.method import Multiview
 from selftaught.model import Model
 from selftaught.model.calibration import calibrate
+from selftaught.model.network import checked_precision
 from selftaught.model.registry import backbone_name, stock_model
 from selftaught.model.size import native_size
 from selftaught.model.timing import seconds_per_image
@@ -88,6 +89,8 @@ class Foundation:
         else:
             model, weights = _named(run, files, request)
             files = in_pool_order(in_tiles(files, model.tile), request.seed)
+        is_public_vit = weights == "public" and backbones.reads_any_size(model.architecture.name)
+        model.precision = checked_precision(request.overrides.get("precision", "bf16" if is_public_vit else "fp32"))
         began = time.perf_counter()
         read = partial(model.preprocessing.pixels.read, side=model.preprocessing.size)
         aspects = [aspect for _, (_, aspect) in read_all(read, files.take(np.arange(len(files))[:16]), [], "Reading")]
@@ -134,6 +137,7 @@ class Foundation:
         if plan.backbone != model.architecture.name:
             larger = stock_model(plan.backbone, True, model.preprocessing.pixels, model.preprocessing.size)
             larger.tile = model.tile
+            larger.precision = model.precision
             model = larger.place(model.device)
         model = model.with_adapter(None)
         model.set_size(plan.size)
