@@ -1,13 +1,13 @@
 """From images and a few labels to a classifier: compare the ways to one, keep what wins, and say how good it is."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 from selftaught.commands import command
 from selftaught.commands.options import FitOptions
 from selftaught.console import say
-from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
+from selftaught.errors import UserError
 from selftaught.evaluation import few_label_curve
 from selftaught.model import save
 from selftaught.reporting import sections
@@ -19,41 +19,15 @@ from selftaught.selection.ladder import Ladder
 from selftaught.selection.pretraining import Pretraining, checked_method
 from selftaught.selection.ranking import Ranking
 from selftaught.selection.route import Route
-from selftaught.selection.verdict import METRIC, CandidateScore, Verdict
-from selftaught.tasks import CLASSIFY
+from selftaught.selection.verdict import Verdict
+from selftaught.tasks import CLASSIFY, task_to_fit
+from selftaught.tasks.base import SelfFitting
+from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.labelled import few_label_curves
 from selftaught.tasks.splits import all_skipped
 
 TRAINING_FLAGS = ("method", "backbone", "weights", "steps", "epochs", "batch_size", "processes")
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The result of `fit`. What could not be measured is None."""
-
-    out: str
-    verdict: str
-    chosen: str
-    candidates: list[CandidateScore]
-    classes: list[str]
-    labels: int
-    images: int  # unlabelled ones that were learned from
-    kept_out: int  # unlabelled images that are copies of test images
-    skipped: list[Skipped]
-    warnings: list[str]
-    left_out: list[Skipped] = field(default_factory=list)  # labelled copies of test images, or with two labels
-    advice: str = ""  # on what more time might buy
-    measured_on: str | None = None  # "test" or "folds": where all that follows comes from
-    measured_images: int | None = None
-    metric: str = METRIC
-    score: float | None = None  # the metric's value
-    accuracy_error: float | None = None  # its standard error
-    accuracy: float | None = None
-    balanced_accuracy: float | None = None
-    recall: dict[str, float] | None = None
-    gain: float | None = None  # in the metric, with the unlabelled images over the best candidate without them
-    gain_error: float | None = None
 
 
 @command(FitOptions)
@@ -66,6 +40,11 @@ def fit(options: FitOptions) -> Fitted:
     `finetune.KEY` or `distill.KEY`.
     """
     request = Request.read(options)
+    task = task_to_fit(options.task)
+    if isinstance(task, SelfFitting):
+        return task.fit(request)
+    if options.train is None:
+        raise UserError(f"--task {task.name} learns from labels. Give them as --train.")
     kind, identity = _route_for(request)
     train_labels, test_labels = CLASSIFY.read(options.train, request)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
+from selftaught.errors import require
 from selftaught.runs import options as shared
 from selftaught.runs.options import Help, ModelName, PathName
 from selftaught.settings import Overrides
@@ -48,8 +49,14 @@ class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
     """
 
     images: shared.Images
-    train: shared.Train
-    out: shared.RunFolder
+    train: Annotated[PathName | None, Help("LABELS", f"Labels to learn from: {shared.LABELS}.")] = None
+    out: shared.RunFolder = ""  # it is required, but follows `train`, which some tasks do without
+    _: KW_ONLY
+    task: Annotated[str | None, Help("KIND", "classify (default), multilabel, regress or anomaly.")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.out, "Give --out, the folder for the run.")
 
 
 @dataclass(frozen=True)
@@ -165,6 +172,7 @@ class PredictOptions(shared.Options):
     out: Annotated[PathName, Help("PATH", "A CSV for path, label and confidence; or a folder for pictures.")]
     _: KW_ONLY
     masks: Annotated[PathName | None, Help("FOLDER", "White where to inpaint. Default: the middle.")] = None
+    heatmaps: Annotated[PathName | None, Help("FOLDER", "Also draw where in each image the evidence lies.")] = None
     tile: shared.Tile = None
     backbone: shared.OwnBackbone = None
     device: shared.Device = None

@@ -10,7 +10,7 @@ from selftaught.data.files import Skipped, report_skipped
 from selftaught.errors import UserError
 from selftaught.tasks import task_of
 
-ONLY_FOR = {"tile": "classifiers", "masks": "a model of inpainting"}
+ONLY_FOR = {"tile": "classifiers", "masks": "a model of inpainting", "heatmaps": "a model from fit"}
 
 
 @dataclass(frozen=True)

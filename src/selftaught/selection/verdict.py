@@ -1,27 +1,14 @@
 """How good the chosen classifier is, and what the unlabelled images gained, each with its standard error."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from selftaught.evaluation.comparison import Estimate, balanced_mean
 from selftaught.selection.candidates import Candidate
 from selftaught.selection.ranking import Ranking
+from selftaught.tasks.fitted import CandidateScore
 from selftaught.tasks.labelled import Labelled, LabelledPredictions
 
 METRIC = "balanced accuracy"
-
-
-@dataclass(frozen=True)
-class CandidateScore:
-    """One row of the table of candidates."""
-
-    name: str
-    size: int
-    accuracy: float | None  # balanced, on held-out folds of the labels; None if no label can be held out
-    error: float | None  # one standard error
-    test_accuracy: float | None  # for the chosen one, its rival, and those that need no training
-    test_balanced_accuracy: float | None = None
 
 
 class Verdict:

@@ -5,24 +5,35 @@ A task owns all that depends on the kind: how its labels are read and drawn, its
 """
 
 from pathlib import Path
+from typing import TypeVar
 
 from selftaught.errors import unknown
 from selftaught.model.folder import FORMAT, read_record
 from selftaught.model.registry import ModelName
 from selftaught.model.task_nets import RECORD
-from selftaught.tasks.base import SupervisedTask, Task
+from selftaught.tasks.base import SelfFitting, SupervisedTask, Task
 from selftaught.tasks.classify import Classify
 from selftaught.tasks.detect import DetectBoxes
 from selftaught.tasks.restore import Restore
 from selftaught.tasks.segment import SegmentMasks
 
+AnyTask = TypeVar("AnyTask", bound=Task)
 CLASSIFY = Classify()
 TASKS: tuple[Task, ...] = (CLASSIFY, SegmentMasks(), DetectBoxes(), Restore())
 
 
 def task_named(name: str | None) -> SupervisedTask:
-    """Return the task that `--task` names."""
-    named = {task.name: task for task in TASKS if isinstance(task, SupervisedTask)}
+    """Return the task that `finetune --task` names."""
+    return _named(name, [task for task in TASKS if isinstance(task, SupervisedTask)])
+
+
+def task_to_fit(name: str | None) -> Classify | SelfFitting:
+    """Return the task that `fit --task` names."""
+    return _named(name, [task for task in TASKS if isinstance(task, Classify | SelfFitting)])
+
+
+def _named(name: str | None, tasks: list[AnyTask]) -> AnyTask:
+    named = {task.name: task for task in tasks}
     if (name := name or CLASSIFY.name) not in named:
         raise unknown("task", name, named)
     return named[name]

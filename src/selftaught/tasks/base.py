@@ -17,6 +17,7 @@ from selftaught.reporting.sections import Section
 from selftaught.runs.folder import Run
 from selftaught.runs.options import Network, SupervisedOptions
 from selftaught.runs.request import Request
+from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.splits import AnyLabels, Split
 
 
@@ -42,6 +43,7 @@ class Assessment:
 class Task(ABC):
     """A kind of target that a saved model predicts."""
 
+    name: ClassVar[str]  # as `--task` takes it
     nets: ClassVar[tuple[type[TaskNet], ...]] = ()  # the networks that `task.json` may name for it
     predict_options: ClassVar[tuple[str, ...]] = ()  # those of `predict` that only this task takes
 
@@ -56,10 +58,17 @@ class Task(ABC):
         """Write the network's answers for these files to `out`."""
 
 
+class SelfFitting(Task):
+    """A task that brings its own route through `fit`, and needs no `--train`."""
+
+    @abstractmethod
+    def fit(self, request: Request[Any]) -> Fitted:
+        """Open the run that the request names, learn, save the model and the report, and finish the run."""
+
+
 class SupervisedTask(Task, Generic[AnyLabels]):
     """A task that is learned from the user's labels."""
 
-    name: ClassVar[str]  # as `--task` takes it
     method: ClassVar[type[Finetune]]  # its views and its loss
 
     @abstractmethod
