@@ -14,6 +14,8 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     if "text" in record:
         return record | {"text": {"checksum": None} | record["text"]}
     upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None, "adapter": None, "precision": "fp32"} | record
+    upgraded.setdefault("readout", {"task": "classify", "names": record["classes"]} if record["classes"] else None)
+    upgraded.setdefault("familiar", 0)
     upgraded["architecture"] = {"layer_norm": False, "timm_pooling": True} | record["architecture"]
     upgraded["preprocessing"] = {"edges": False, "shape": None} | record["preprocessing"]
     pixels = {"bands": None, "least": None, "most": None, "stretches": False, "units": None, "plain": True}
@@ -24,8 +26,9 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_run(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Give the record of the `run.json` in `folder` every key of today's format, and return it."""
-    if record.get("command") == "finetune":
+    if record.get("command") in ("fit", "finetune"):
         record["asked"].setdefault("task", "classify")
+    if record.get("command") == "finetune":
         with suppress(OSError, ValueError, KeyError):  # up to 0.3.0, only the report had the verdict
             (record["result"] or {}).setdefault("verdict", json.loads((folder / "report.json").read_bytes())["verdict"])
     return record

@@ -1,7 +1,7 @@
 """Each command's arguments. A class's docstring is that command's `--help`, so none of this imports torch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
@@ -45,7 +45,8 @@ class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
 
     Adapts a frozen DINOv2 to the images, spreads the labels over them, and says how good the result is, within three
     minutes or --minutes. After labels change, or with more minutes, the same --out carries on. Any flag of training,
-    such as --method, --backbone or --steps, pretrains a network instead.
+    such as --method, --backbone or --steps, pretrains a network instead. --task learns several labels an image, a
+    number or a grade, or anomalies from good images alone.
     """
 
     images: shared.Images
@@ -53,6 +54,10 @@ class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
     out: shared.RunFolder = ""  # it is required, but follows `train`, which some tasks do without
     _: KW_ONLY
     task: Annotated[str | None, Help("KIND", "classify (default), multilabel, regress or anomaly.")] = None
+    recall: Annotated[
+        str | Mapping[str, float] | None,
+        Help("CLASS=R", "Set a threshold that catches this share of a class on new images, such as defect=0.95."),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -169,7 +174,7 @@ class PredictOptions(shared.Options):
 
     model: shared.AnyModel
     images: shared.Images
-    out: Annotated[PathName, Help("PATH", "A CSV for path, label and confidence; or a folder for pictures.")]
+    out: Annotated[PathName, Help("PATH", "A CSV with a row for each image; or a folder for pictures.")]
     _: KW_ONLY
     masks: Annotated[PathName | None, Help("FOLDER", "White where to inpaint. Default: the middle.")] = None
     heatmaps: Annotated[PathName | None, Help("FOLDER", "Also draw where in each image the evidence lies.")] = None

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from selftaught.model.answers import Embeddings, Predictions
+from selftaught.model.answers import Answers, Embeddings, Estimates, LabelProbabilities, Predictions
 from selftaught.model.folder import save
 from selftaught.model.network import Model, Preprocessing
 from selftaught.model.registry import open_model
 from selftaught.model.text import TextModel, is_text, open_text_model
 
-__all__ = ["Embeddings", "Model", "Predictions", "Preprocessing", "TextModel", "load", "save"]
+__all__ = ["Answers", "Embeddings", "Estimates", "LabelProbabilities", "Model", "Predictions", "Preprocessing", "TextModel", "load", "save"]
 
 
 def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Any:

@@ -22,6 +22,8 @@ from selftaught.model.encoder_folder import require_self_contained
 from selftaught.model.network import Model, Preprocessing
 from selftaught.nets.adapter import Adapter
 from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_layer_norm
+from selftaught.nets.familiarity import Familiarity
+from selftaught.nets.readouts import READOUTS
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
 
@@ -44,6 +46,8 @@ def describe(model: Model) -> dict[str, Any]:
         "tile": model.tile,
         "pretrained_by": model.pretrained_by,
         "classes": model.classes,
+        "readout": {"task": model.readout.task} | asdict(model.readout) if model.readout else None,
+        "familiar": len(model.familiarity.bank) if model.familiarity else 0,
         "labelled": " ".join(sorted(model.labelled)),
     }
 
@@ -173,6 +177,9 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
     model.pretrained_by = record["pretrained_by"]
     model.precision = record["precision"]
     model.tile = record["tile"]
-    if record["classes"]:
-        model.set_classes(record["classes"])
+    if record["readout"]:
+        fields = {key: tuple(value) if isinstance(value, list) else value for key, value in record["readout"].items()}
+        model.set_readout(READOUTS[fields.pop("task")](**fields))  # type: ignore[index, arg-type]
+    if record["familiar"]:
+        model.familiarity = Familiarity(record["familiar"], model.width)
     return model

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +23,15 @@ from selftaught.data.survey import typical_side
 from selftaught.data.tiling import in_tiles
 from selftaught.devices import best_precision, tuned
 from selftaught.errors import UserError, needing_memory, require, unknown
-from selftaught.model.answers import Embeddings, Predictions
+from selftaught.model.answers import ANSWERS, Embeddings
 from selftaught.model.inference import collect, table
 from selftaught.nets.adapter import Adapter
 from selftaught.nets.backbones import OWN, Architecture, output_width, patch_size, undisturbed
+from selftaught.nets.familiarity import Familiarity
 from selftaught.nets.heads import Head
 from selftaught.nets.narrow import in_bf16
 from selftaught.nets.norms import BatchNorm
+from selftaught.nets.readouts import OneClass, Readout
 from selftaught.nets.stages import feature_maps, grid_for, output_and_maps, pooled
 from selftaught.views import resize, unit_range
 from selftaught.views.filters import gradients
@@ -85,8 +88,14 @@ class Model(nn.Module):
     def _replace_head(self, head: Head) -> None:
         """Put `head` on the backbone, and drop the classifier, which read the old one."""
         self.head = head
-        self.classes: tuple[str, ...] = ()
         self.classifier: nn.Module = nn.Identity()
+        self.readout: Readout | None = None  # turns the classifier's scores into answers
+        self.familiarity: Familiarity | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """These are the classes of a model that gives each image one. Any other model has none."""
+        return self.readout.names if isinstance(self.readout, OneClass) else ()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.read(self.prepare(x).contiguous(memory_format=torch.channels_last))
@@ -175,10 +184,15 @@ class Model(nn.Module):
 
     def set_classes(self, classes: Sequence[str], weight: Tensor | None = None, bias: Tensor | None = None) -> None:
         """Put a linear classifier on the head. It starts at zero unless it is given."""
-        self.classes = tuple(classes)
-        self.classifier = nn.Linear(self.head.width, len(classes), device="meta")
-        weight = torch.zeros(len(classes), self.head.width) if weight is None else weight.contiguous()
-        bias = torch.zeros(len(classes)) if bias is None else bias
+        self.set_readout(OneClass(tuple(classes)), weight, bias)
+
+    def set_readout(self, readout: Readout, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
+        """Put a linear layer on the head, with a score for each of the readout's names."""
+        self.readout = readout
+        outputs = len(readout.names)
+        self.classifier = nn.Linear(self.head.width, outputs, device="meta")
+        weight = torch.zeros(outputs, self.head.width) if weight is None else weight.contiguous()
+        bias = torch.zeros(outputs) if bias is None else bias
         self.classifier.load_state_dict({"weight": weight.to(self.device), "bias": bias.to(self.device)}, assign=True)
 
     def backbone_parameters(self) -> int:
@@ -208,6 +222,8 @@ class Model(nn.Module):
         kept = not self.adapter or size == self.preprocessing.size
         require(kept, f"This model is adapted to images of {self.preprocessing.size} px. Leave --size out.")
         self._width_at(size)
+        if size != self.preprocessing.size:  # at another size, every image would look new
+            self.familiarity = None
         self.preprocessing = replace(self.preprocessing, size=size)
 
     def side_at(self, scale: float) -> int:
@@ -234,13 +250,24 @@ class Model(nn.Module):
         return found.require_all(files) if is_list else found.require_some()
 
     @torch.no_grad()
-    def predict(self, images: ImagePaths, *, tile: int | None = None) -> Predictions:
-        """Classify a folder, a file or a list of files. `tile` is as in `embed`."""
-        require(self.classes, "This model has no classes. Make a classifier of it with finetune or fit.")
+    def predict(self, images: ImagePaths, *, tile: int | None = None) -> Any:
+        """Answer for a folder, a file or a list of files. `tile` is as in `embed`.
+
+        A classifier returns `Predictions`; a model of several labels, `LabelProbabilities`; of a number, `Estimates`.
+        """
+        if not self.readout:
+            raise UserError("This model has no classes. Make a classifier of it with finetune or fit.")
         found = self.embed(images, tile=tile)
-        parts = torch.from_numpy(found.vectors).split(AT_ONCE)
-        probabilities = self.features(parts, lambda features: self.classifier(self.head(features)).softmax(1))
-        return Predictions(found.files, self.classes, probabilities.numpy())
+        self.eval()
+        with tuned(self.device):
+            parts = [self.answer(part.to(self.device)) for part in torch.from_numpy(found.vectors).split(AT_ONCE)]
+        arrays = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+        return ANSWERS[self.readout.task](found.files, self.readout.names, **arrays)
+
+    def answer(self, features: Tensor) -> dict[str, Tensor]:
+        """Return, by name, all that the model says of images with these features (B, width)."""
+        answers = self.readout(self.classifier(self.head(features))) if self.readout else {}
+        return answers | ({"unfamiliar": self.familiarity(features)} if self.familiarity else {})
 
     def cache_key(self) -> str | None:
         """Return what tells this backbone and its preprocessing from all others, or None if it is not to be cached."""

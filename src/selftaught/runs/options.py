@@ -95,7 +95,7 @@ def _check_kind(option: Option, value: Any) -> None:
         elif Mapping in kinds:
             fits = isinstance(member, str) or isinstance(value, Mapping)
         else:
-            fits = kinds != {str, type(None)} or isinstance(member, str)
+            fits = kinds - {Sequence} != {str, type(None)} or isinstance(member, str)
         if not fits:
             wanted = "a path" if Path in kinds else "a dict or texts" if Mapping in kinds else "a text"
             fix = IN_PLACE_OF_DATA.get(option.help.metavar, option.help.text)
@@ -196,7 +196,9 @@ class LabelOptions(Options):
     """The options of every command that reads labels."""
 
     path_column: Annotated[str | None, Help("NAME", "A sheet's column of images. Default: path, or the like.")] = None
-    label_column: Annotated[str | None, Help("NAME", "Its column of classes. Default: label, or the like.")] = None
+    label_column: Annotated[
+        str | Sequence[str] | None, Help("NAME", "Its column of labels. Default: label, or the like.", repeated=True)
+    ] = None
     group_column: Annotated[
         str | None,
         Help("NAME", "Its column of groups, which no split divides; or none. Default: group, patient_id or the like."),

@@ -1,9 +1,10 @@
 """This module reads class labels from class folders or a sheet."""
 
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class NoClassInCommon(UserError):
 class Labels:
     """This holds image files, each with one class and perhaps a group."""
 
+    exclusive: ClassVar[bool] = True  # copies of a picture that have different targets contradict each other
     files: Files
     classes: tuple[str, ...]
     targets: np.ndarray  # (N,) index into classes
@@ -44,14 +46,16 @@ class Labels:
         """Return only the groups that the user has stated, in the column `group` or with a flag."""
         return np.full(len(self), "") if self.inferred else self.named_groups
 
-    def take(self, rows: np.ndarray) -> "Labels":
+    def take(self, rows: np.ndarray) -> Self:
         """Return the labels at these rows."""
-        return Labels(self.files.take(rows), self.classes, self.targets[rows], self.groups[rows], self.inferred)
+        return replace(self, files=self.files.take(rows), targets=self.targets[rows], groups=self.groups[rows])
 
-    def only(self, read: Files) -> "Labels":
+    def only(self, read: Files) -> Self:
         """Return the labels of the files in `read`, which are those that could be decoded."""
-        rows = np.isin(self.files.names, read.names)
-        return Labels(read, self.classes, self.targets[rows], self.groups[rows], self.inferred)
+        return replace(self.take(np.flatnonzero(np.isin(self.files.names, read.names))), files=read)
+
+
+AnyLabels = TypeVar("AnyLabels", bound=Labels)
 
 
 def read_labels(source: str | Path, classes: Sequence[str] | None = None, hints: Hints = NO_HINTS) -> Labels:
@@ -82,11 +86,18 @@ def read_splits(
     train: str | Path, test: str | Path | None, classes: Sequence[str] | None = None, hints: Hints = NO_HINTS
 ) -> tuple[Labels, Labels | None]:
     """Return the training labels, less those whose group also has test images, and the test labels."""
-    train_labels = read_labels(train, classes, hints)
+    return kept_apart(lambda source, names: read_labels(source, names or classes, hints), train, test, hints)
+
+
+def kept_apart(
+    read: Callable[[str | Path, Sequence[str] | None], AnyLabels], train: str | Path, test: str | Path | None, hints: Hints
+) -> tuple[AnyLabels, AnyLabels | None]:
+    """Do what `read_splits` does for labels of any kind. `read` takes a source, and the training labels' classes."""
+    train_labels = read(train, None)
     if test is None:
         return train_labels, None
     require(Path(train).resolve() != Path(test).resolve(), "--train and --test are the same. Test on other images.")
-    test_labels = read_labels(test, train_labels.classes, hints)
+    test_labels = read(test, train_labels.classes)
     if hints.ungrouped:
         return train_labels, test_labels
     shared = related(train_labels.files, train_labels.groups, test_labels.files, test_labels.groups)

@@ -1,7 +1,7 @@
 """This module tells which columns of a sheet hold the path, the label and the group."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -71,21 +71,28 @@ def mark(cell: str) -> bool | None:
     return MARKS.get(spelling(cell))
 
 
-def find_columns(sheet: Path, header: list[str], rows: list[Row], hints: Hints) -> Columns:
-    """Return the columns that the user names, or else those that their names and cells point to."""
+def find_columns(
+    sheet: Path, header: list[str], rows: list[Row], hints: Hints, fits: Callable[[str], bool] | None = None
+) -> Columns:
+    """Return the columns that the user names, or else those that their names and cells point to.
+
+    Where no name points to the labels, they are the columns whose every cell `fits`, or else one column for each class.
+    """
     names = _Names(sheet, header)
     path = names.given(hints.path_column, "--path-column") if hints.path_column else _path_column(names, rows)
-    label = names.given(hints.label_column, "--label-column") if hints.label_column else _label_column(names)
+    labels = [names.given(name, "--label-column") for name in hints.label_columns] or _label_column(names)
     if hints.ungrouped:
         group = None
     elif hints.group_column:
         group = names.given(hints.group_column, "--group-column")
     else:
-        group = names.first(GROUP_NAMES, but=(path, label))
-        if label is None and group is not None and all(mark(cell_at(cells, group)) is not None for _, cells in rows):
+        group = names.first(GROUP_NAMES, but=(path, *labels))
+        if not labels and group is not None and all(mark(cell_at(cells, group)) is not None for _, cells in rows):
             group = None  # among columns of 0 and 1, lesion or slide is a class
-    require(path != label, f"In {sheet}, {header[path]} cannot be both the path and the label. {names.listed}")
-    return Columns(path, _one_hot_columns(names, rows, (path, group)) if label is None else [label], group)
+    require(path not in labels, f"In {sheet}, {header[path]} cannot be both the path and the label. {names.listed}")
+    others = [place for place, name in enumerate(names.keys) if not ASIDE.fullmatch(name) and place not in (path, group)]
+    labels = labels or (_fitting_columns(names, rows, others, fits) if fits else _one_hot_columns(names, rows, others))
+    return Columns(path, list(dict.fromkeys(labels)), group)
 
 
 class _Names:
@@ -128,7 +135,7 @@ def _path_column(names: _Names, rows: list[Row]) -> int:
     return place
 
 
-def _label_column(names: _Names) -> int | None:
+def _label_column(names: _Names) -> list[int]:
     plain = names.first(PLAIN_LABELS)
     if plain is None:
         places = [place for place, name in enumerate(names.keys) if name in LABEL_NAMES]
@@ -138,13 +145,19 @@ def _label_column(names: _Names) -> int | None:
         places = [plain]
     rivals = " and ".join(names.header[place] for place in places)
     require(len(places) < 2, f"In {names.sheet}, {rivals} may each be the label. Name one with --label-column.")
-    return places[0] if places else None
+    return places
 
 
-def _one_hot_columns(names: _Names, rows: list[Row], taken: Sequence[int | None]) -> list[int]:
-    """Return all the other columns, if each mostly holds 0 and 1. The odd other cell is refused with its row later."""
-    others = [place for place, name in enumerate(names.keys) if not ASIDE.fullmatch(name)]
-    places = [place for place in others if place not in taken]
+def _fitting_columns(names: _Names, rows: list[Row], others: list[int], fits: Callable[[str], bool]) -> list[int]:
+    filled = {place: [cell for _, cells in rows if (cell := cell_at(cells, place))] for place in others}
+    places = [place for place, cells in filled.items() if cells and all(map(fits, cells))]
+    if not places and len(others) != 1:  # what is wrong with a lone column is better said of its cell
+        raise NoLabelColumn(f"Name the column to learn in {names.sheet} with --label-column. {names.listed}")
+    return places or others
+
+
+def _one_hot_columns(names: _Names, rows: list[Row], places: list[int]) -> list[int]:
+    """Return all these columns, if each mostly holds 0 and 1. The odd other cell is refused with its row later."""
     unmarked = (sum(mark(cell_at(cells, place)) is None for _, cells in rows) for place in places)
     if len(places) < 2 or any(4 * count > len(rows) for count in unmarked):
         raise NoLabelColumn(

@@ -76,7 +76,7 @@ def _table(path: Path, rows: Iterable[Row], start: Start) -> Table:
 def _by_both_names(top: list[list[str]], hints: Hints) -> Start | None:
     """Find the row that names a column of paths and a column of labels."""
     paths = {key(hints.path_column)} if hints.path_column else set(PATH_NAMES)
-    labels = {key(hints.label_column)} if hints.label_column else set(LABEL_NAMES)
+    labels = set(map(key, hints.label_columns)) or set(LABEL_NAMES)
     for number, cells in enumerate(top, 1):
         keys = set(map(key, cells))
         if keys & paths and keys & labels:

@@ -1,5 +1,6 @@
 """This module holds what a command knows of its labels beyond their path. It is light, since `--help` imports it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,15 @@ class Hints:
 
     images: str | Path | None = None
     path_column: str | None = None
-    label_column: str | None = None
+    label_column: str | Sequence[str] | None = None
     group_column: str | None = None
     unlabelled: str | None = None
+
+    @property
+    def label_columns(self) -> list[str]:
+        """List the columns of labels that the user has named."""
+        given = [self.label_column] if isinstance(self.label_column, str) else self.label_column or []
+        return list(dict.fromkeys(filter(None, given)))
 
     @property
     def ungrouped(self) -> bool:

@@ -81,5 +81,6 @@ def check_classes(source: Path, found: list[str], rows: int, classes: Sequence[s
     if classes is None and (len(decimals) > MANY_DECIMALS or seldom_repeated):
         raise UserError(
             f"{source} has {len(found):,} different labels such as {decimals[0]}, which are measurements, not classes. "
-            "Choose another column with --label-column, or sort them into classes whose names have a letter."
+            "Use fit --task regress, choose another column with --label-column, or sort them into classes whose names "
+            "have a letter."
         )

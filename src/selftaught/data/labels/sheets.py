@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from selftaught.console import say
 from selftaught.data.files import Files
 from selftaught.data.labels.columns import Columns, cell_at, find_columns, key, mark, names_a_file
-from selftaught.data.labels.header import read_table
+from selftaught.data.labels.header import Table, read_table
+from selftaught.data.labels.cells import Row
 from selftaught.data.labels.hints import NO_GROUPS, Hints
 from selftaught.data.labels.listing import Listing
 from selftaught.data.labels.names import DOUBTFUL, NO_LABEL, placeholders
@@ -21,7 +23,9 @@ ROBOFLOW = "_classes.csv"
 SEVERAL = re.compile(r"""\[\s*[{"'\[]|\{\s*["']|\[\d+(, \d+)+\]$""")  # as a list or an object starts
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
+    """An entry is one row of a sheet, as text."""
+
     name: str
     label: str
     group: str
@@ -30,7 +34,9 @@ class _Entry(NamedTuple):
 
 def read_sheet(sheet: Path, classes: Sequence[str] | None, hints: Hints) -> Listing:
     """Return the labelled rows, in the order of their files' names."""
-    entries, inferred = _entries(sheet, hints)
+    table = read_table(sheet, hints)
+    columns = find_columns(sheet, table.header, table.rows, hints)
+    entries, inferred = read_entries(sheet, table, columns, hints, partial(_class, sheet, table.header, columns.labels))
     unlabelled = placeholders(sheet, [entry.label for entry in entries], classes, hints.unlabelled, typed=True)
     entries = [entry for entry in entries if entry.label and entry.label not in unlabelled]
     require(entries, f"{sheet} has no labels yet. Fill in its label column.")
@@ -39,8 +45,13 @@ def read_sheet(sheet: Path, classes: Sequence[str] | None, hints: Hints) -> List
             f"The labels in {sheet} are files, such as {entries[0].label}. For masks, use finetune --task segment, "
             "with a folder that holds images/ and masks/. For classes, name their column with --label-column."
         )
-    root, names = locate(sheet, [(entry.row, entry.name) for entry in entries], hints.images, classes is not None)
-    by_file: dict[str, _Entry] = {}
+    return listing_of(sheet, entries, inferred, hints, is_test=classes is not None)
+
+
+def listing_of(sheet: Path, entries: list[Entry], inferred: bool, hints: Hints, is_test: bool) -> Listing:
+    """Find the entries' files, and list each once, in the order of their names."""
+    root, names = locate(sheet, [(entry.row, entry.name) for entry in entries], hints.images, is_test)
+    by_file: dict[str, Entry] = {}
     for entry, name in zip(entries, names, strict=True):
         first = by_file.setdefault(os.path.realpath(root / name), entry._replace(name=name))
         if first.label != entry.label:
@@ -50,11 +61,11 @@ def read_sheet(sheet: Path, classes: Sequence[str] | None, hints: Hints) -> List
     return Listing(Files.of(root, kept), list(labels), list(groups), inferred)
 
 
-def _entries(sheet: Path, hints: Hints) -> tuple[list[_Entry], bool]:
+def read_entries(
+    sheet: Path, table: Table, columns: Columns, hints: Hints, label_of: Callable[[Row], str]
+) -> tuple[list[Entry], bool]:
     """Return the sheet's rows, and whether their groups are from a column that only sounds like one of groups."""
-    table = read_table(sheet, hints)
-    columns = find_columns(sheet, table.header, table.rows, hints)
-    entries = [_entry(sheet, table.header, columns, number, cells) for number, cells in table.rows]
+    entries = [_entry(sheet, table.header, columns, row, label_of(row)) for row in table.rows]
     if columns.group is None or hints.group_column or key(table.header[columns.group]) == "group":
         return entries, False
     say(
@@ -67,13 +78,14 @@ def _entries(sheet: Path, hints: Hints) -> tuple[list[_Entry], bool]:
     return [entry._replace(group="") if entry.group in unknown else entry for entry in entries], True
 
 
-def _entry(sheet: Path, header: list[str], columns: Columns, number: int, cells: list[str]) -> _Entry:
+def _class(sheet: Path, header: list[str], places: list[int], row: Row) -> str:
+    return _marked_class(sheet, header, places, *row) if len(places) > 1 else unescape(cell_at(row[1], places[0]))
+
+
+def _entry(sheet: Path, header: list[str], columns: Columns, row: Row, label: str) -> Entry:
+    number, cells = row
     name = unescape(cell_at(cells, columns.path))
     group = unescape(cell_at(cells, columns.group))
-    if len(columns.labels) > 1:
-        label = _marked_class(sheet, header, columns.labels, number, cells)
-    else:
-        label = unescape(cell_at(cells, columns.labels[0]))
     if "\n" in label + group or "\r" in label + group:
         raise UserError(f"{sheet}, row {number}: a cell runs over several lines. Join them, or close its quotes.")
     if label and any(cells[len(header) :]):
@@ -83,7 +95,7 @@ def _entry(sheet: Path, header: list[str], columns: Columns, number: int, cells:
         )
     if SEVERAL.match(label):
         raise UserError(f"{sheet}, row {number}: {label[:60]} is a list or a shape. Give each image one class.")
-    return _Entry(name, label, group, number)
+    return Entry(name, label, group, number)
 
 
 def _marked_class(sheet: Path, header: list[str], places: list[int], number: int, cells: list[str]) -> str:
@@ -99,5 +111,5 @@ def _marked_class(sheet: Path, header: list[str], places: list[int], number: int
         return ""
     raise UserError(
         f"{sheet}, row {number} has a 1 under {' and '.join(marked) or 'no class'}. Give each image one class, "
-        "or name the one column to learn with --label-column."
+        "or name the one column to learn with --label-column. For several labels an image, use fit --task multilabel."
     )
