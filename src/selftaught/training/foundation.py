@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from selftaught.data.survey import survey
 from selftaught.data.tiling import in_tiles
 from selftaught.devices import pick_device
 from selftaught.engine import Budget
-from selftaught.errors import require
+from selftaught.errors import UserError, require
 from selftaught.features.plan import DEFAULT_MINUTES, MOST_IMAGES, Demand, Plan, Rung, make_plan
 from selftaught.features.summaries import WORD_IMAGES, with_words
 from selftaught.method import Multiview
@@ -74,6 +74,7 @@ class Foundation:
     files: Files
     shape: float  # the width over the height that images are read at
     decoding: float  # seconds for one image
+    loaded: dict[str, Model] = field(default_factory=dict)  # larger encoders, by name
 
     @classmethod
     def open(cls, run: Run, images: str | Path, request: Request) -> "Foundation":
@@ -121,8 +122,34 @@ class Foundation:
         earlier = Plan(**stored) if (stored := run.record["chosen"].get("plan")) else None
         again = run.record["chosen"].get("demand") != list(demand) or not earlier or minutes > earlier.minutes
         run.choose("demand", lambda: list(demand), again=True)
-        seconds = max(0.0, budget.seconds_left() - reserve)
-        return Plan(**run.choose("plan", lambda: asdict(make_plan(rungs, demand, minutes, seconds, earlier)), again))
+
+        def best(able: list[Rung]) -> dict:
+            plan = make_plan(able, demand, minutes, max(0.0, budget.seconds_left() - reserve), earlier)
+            if self._can_get(plan.backbone):
+                return asdict(plan)
+            return best([rung for rung in able if rung.backbone != plan.backbone])
+
+        return Plan(**run.choose("plan", lambda: best(rungs), again))
+
+    def _can_get(self, backbone: str) -> bool:
+        """Tell whether the weights of this encoder are at hand or can be downloaded."""
+        try:
+            self._plain(backbone)
+        except UserError:
+            say(f"There is time for {backbone}, but its weights cannot be downloaded, so the smaller encoder is used.")
+            return False
+        return True
+
+    def _plain(self, backbone: str) -> Model:
+        model = self.model
+        if backbone == model.architecture.name:
+            return model
+        if backbone not in self.loaded:
+            larger = stock_model(backbone, True, model.preprocessing.pixels, model.preprocessing.size)
+            larger.tile = model.tile
+            larger.precision = model.precision
+            self.loaded[backbone] = larger.place(model.device)
+        return self.loaded[backbone]
 
     def pool(self, count: int, test: Files | None) -> tuple[Store, np.ndarray]:
         """Decode the first images small, and return their store with the rows that are not copies of test images."""
@@ -133,13 +160,7 @@ class Foundation:
 
     def encoder(self, plan: Plan) -> Model:
         """Return the plain encoder that the plan names, at its size and in the images' shape."""
-        model = self.model
-        if plan.backbone != model.architecture.name:
-            larger = stock_model(plan.backbone, True, model.preprocessing.pixels, model.preprocessing.size)
-            larger.tile = model.tile
-            larger.precision = model.precision
-            model = larger.place(model.device)
-        model = model.with_adapter(None)
+        model = self._plain(plan.backbone).with_adapter(None)
         model.set_size(plan.size)
         if self.shape != 1:
             model.preprocessing = replace(model.preprocessing, shape=_shape(plan.size, self.shape, plan.backbone))
