@@ -43,7 +43,8 @@ def main():
     rest = labels.take(np.setdiff1d(np.arange(len(labels)), few))
     train = write_sheet(out / "train.csv", labels.take(few))
     validation = write_sheet(out / "validation.csv", rest.take(draw_per_class(rest.targets, 300, rng)))
-    pretrained = selftaught.pretrain(images, out / "pretrained", backbone=args.backbone, epochs=args.epochs).out
+    fitted = selftaught.fit(images, train, out / "fit", test=validation, backbone=args.backbone, epochs=args.epochs)
+    pretrained = out / "fit" / "pretrained"
 
     results = {}
     for name, (layer, rates) in ARMS.items():
@@ -60,9 +61,10 @@ def main():
             for lr, steps in itertools.product(rates, STEPS)
         ]
         results[name] = max(tries, key=lambda done: done.accuracy)
+    results[f"`fit`, which kept: {fitted.chosen}"] = fitted
     teacher = max(list(results.values())[1:], key=lambda done: done.accuracy).out
-    results["the better of those, distilled into itself"] = selftaught.distill(
-        teacher, images, out / "distilled", weights=pretrained, train=train, test=validation, epochs=2
+    results["the best of those, distilled"] = selftaught.distill(
+        teacher, images, out / "distilled", weights=pretrained, train=train, test=validation, epochs=4
     )
 
     print("| Model | Validation | Test | Run |\n|---|---|---|---|")

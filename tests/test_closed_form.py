@@ -44,20 +44,17 @@ def test_leaving_one_out_equals_fitting_without_it():
     torch.testing.assert_close(Ridge(x, y, weights).left_out(queries), torch.stack(slow), atol=1e-3, rtol=1e-3)
 
 
-def test_spreading_follows_the_clusters_and_ignores_absent_images():
+def test_spreading_gains_on_clusters_and_ignores_absent_images():
     torch.manual_seed(0)
     classes = torch.arange(400) % 2
-    along = 8 * torch.rand(400) - 4
-    x = F.normalize(torch.stack([along, classes - 0.5 + 0.05 * torch.randn(400), torch.full((400,), 6.0)], dim=1))
-    rows = torch.stack([along[::2].argmin() * 2, along[1::2].argmax() * 2 + 1])  # opposite ends of two long clusters
-    rows = torch.cat([rows, (along.abs() < 0.3).nonzero()[:6, 0]]).unique()
-    nobody = torch.zeros(0, dtype=torch.long)
+    x = F.normalize(4 * F.one_hot(classes, 24) + torch.randn(400, 24))  # one label is a poor guess of its centre
+    rows, nobody = torch.arange(2), torch.zeros(0, dtype=torch.long)
     plain = Ridge(x[rows], F.one_hot(classes[rows]).float(), torch.ones(len(rows))).probe
-    spread = Graph(x, [3]).head(rows, classes[rows], 2, nobody)
-    assert (spread(x).argmax(1) == classes).float().mean() > (plain(x).argmax(1) == classes).float().mean()
+    spread = Graph(x, [24]).head(rows, classes[rows], 2, nobody)
+    assert (spread(x).argmax(1) != classes).sum() < (plain(x).argmax(1) != classes).sum() / 2
     absent = torch.tensor([row for row in range(400) if row not in rows])
     torch.testing.assert_close(
-        Graph(x, [3]).head(rows, classes[rows], 2, absent).weight, plain.weight, atol=1e-4, rtol=0
+        Graph(x, [24]).head(rows, classes[rows], 2, absent).weight, plain.weight, atol=1e-4, rtol=0
     )
 
 
@@ -255,7 +252,7 @@ def test_a_classifier_of_tiles_answers_for_tiles(run, tmp_path):
     assert selftaught.predict(tmp_path / "run", scene, tmp_path / "p.csv").images == 8
 
 
-def test_with_real_weights_the_default_beats_its_frozen_baseline(tmp_path):
+def test_with_real_weights_the_default_beats_its_frozen_baseline(tmp_path, monkeypatch):
     """Three labels for each handwritten digit, from scikit-learn's set."""
     from selftaught.commands.demo import write_digits
 
@@ -263,8 +260,9 @@ def test_with_real_weights_the_default_beats_its_frozen_baseline(tmp_path):
         timm.create_model(FOUNDATION, pretrained=True)
     except Exception as error:
         pytest.skip(f"needs the public weights of {FOUNDATION}: {error!r:.80}")
+    monkeypatch.setattr("selftaught.training.foundation.LARGER", {})
     train, test = write_digits(tmp_path)
     for path in [*sorted(train.glob("*/*"))[::2], *(path for path in test.glob("*/*") if int(path.stem) % 16)]:
         path.unlink()
-    done = selftaught.fit(train, train, tmp_path / "run", test=test, labels_per_class=3, size=84, minutes=30)
+    done = selftaught.fit(train, train, tmp_path / "run", test=test, labels_per_class=3, size=56, minutes=30)
     assert "adapted" in done.chosen and done.score > 0.8 and done.gain > 0.05

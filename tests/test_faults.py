@@ -211,8 +211,8 @@ def test_damage_past_repair_is_named(files, commands, stopped):
 
 def test_fit_scores_a_candidate_again_if_its_predictions_are_damaged(few, held_out, commands, tmp_path):
     first = commands["fit"](tmp_path)
-    truncate(next(tmp_path.glob("candidates/*/start-frozen.npy")))
-    path = next(tmp_path.glob("candidates/*/pretrained-frozen.npy"))
+    truncate(next(tmp_path.glob("candidates/*/start-fine-tuned.npy")))
+    path = next(tmp_path.glob("candidates/*/pretrained-fine-tuned.npy"))
     np.save(path, 1 - np.load(path))
     (mine := path.parent / "start-fine-tuned-0" / "notes.txt").parent.mkdir()
     mine.write_text("precious")
@@ -237,7 +237,7 @@ def test_a_damaged_outcome_is_named_and_damaged_scores_are_made_again(damage, co
 
 
 def test_running_out_of_memory_while_embedding(run, few, monkeypatch):
-    monkeypatch.setattr(Model, "forward", exhaust)
+    monkeypatch.setattr(Model, "prepare", exhaust)
     with pytest.raises(UserError, match=r"out of memory.*Lower --size"):
         selftaught.load(run).embed(few)
 
@@ -417,15 +417,15 @@ def edit(path, **changes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"architecture": {"name": "hf-hub:someone/model"}}, "Unknown backbone"),
-        ({"architecture": {"name": "local-dir:."}}, "Unknown backbone"),
+        ({"architecture": {"name": "hf-hub:someone/model"}}, "is a place"),
+        ({"architecture": {"name": "local-dir:."}}, "is a place"),
         ({"architecture": {"name": "resnet18.a1_in1k/../x"}}, "Unknown backbone"),
         ({"architecture": {"name": "net.py:build"}}, "Unknown backbone"),
         ({"architecture": {"name": "own"}}, "Name it again"),
         ({"architecture": {"checkpoint_path": "weights.pt"}}, "damaged"),
         ({"preprocessing": {"size": 50_000}}, "damaged"),
         ({"head": [{"width": -1}]}, "damaged"),
-        ({"format": 3}, "has format 3; this release reads up to 2"),
+        ({"format": 4}, "has format 4; this release reads up to 3"),
     ],
 )
 def test_a_record_cannot_name_code_or_other_files(file, change, message, few, tmp_path, offline, monkeypatch):
@@ -450,8 +450,8 @@ def test_a_model_needs_whole_weights_but_no_run_record(run, tmp_path):
 
 
 def test_a_newer_run_is_refused_by_name(commands, stopped):
-    edit(stopped / "run.json", format=2)
-    with pytest.raises(UserError, match=r"run\.json has format 2"):
+    edit(stopped / "run.json", format=3)
+    with pytest.raises(UserError, match=r"run\.json has format 3"):
         commands["pretrain"](stopped)
 
 

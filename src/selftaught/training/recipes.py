@@ -70,6 +70,7 @@ def finetuning(
         if origin == "trained":
             rebase(model, source)
         calibrate(model, source)
+    model.note_labelled(train.labels.files)
     model.labelled |= train.marks()
     with seeded(request.seed):
         method = task.with_head(model, config.settings, train)
