@@ -16,6 +16,7 @@ import pyarrow.parquet
 import pytest
 import torch
 from fsspec.implementations.ftp import FTPFileSystem
+from PIL import Image
 from samples import same_weights
 
 import selftaught
@@ -158,6 +159,15 @@ def test_damage_is_named_and_the_rest_is_used(folder, train, tmp_path, command):
     shutil.copy(folder / "0.tar", shards)
     with pytest.raises(selftaught.UserError, match="began with other"):
         pretrain(shards, tmp_path / "run", backbone="tiny", batch_size=7, epochs=1, steps=None, device=None)
+
+
+def test_a_test_image_in_the_shards_is_not_trained_on(folder, train, tmp_path, monkeypatch):
+    sample = Shards.sample
+    monkeypatch.setattr(Shards, "sample", lambda self: sample(self).take(np.arange(8)))
+    (test := tmp_path / "test").mkdir()
+    Image.open(sorted(train.glob("*/*"))[50]).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(test / "flipped.png")
+    done = pretrain(folder / "*.tar", tmp_path / "run", method="rotation", test=test)
+    assert [item.reason for item in done.skipped] == ["it looks like a test image"] and "10.png" in done.skipped[0].path
 
 
 def test_no_block_stops_a_run(folder, train, tmp_path):

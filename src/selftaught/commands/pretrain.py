@@ -21,7 +21,7 @@ from selftaught.reporting import sections
 from selftaught.runs.folder import Run, open_run
 from selftaught.runs.request import Request
 from selftaught.training import recipes
-from selftaught.training.monitoring import KnnMonitor, own_task_images, scoring_digest
+from selftaught.training.monitoring import KnnMonitor, keep_out_of_stream, own_task_images, scoring_digest
 from selftaught.training.setup import find_method, start_from, unlabelled_files
 from selftaught.training.stage import saved_outcome
 from selftaught.training.text import TextStage, unseen_sentences
@@ -81,6 +81,8 @@ def _on_images(kind: type[Method], request: Request[PretrainOptions], run: Run) 
     stage = recipes.pretraining(kind, start, request, run)
     monitor = KnnMonitor(start, train, test) if train and test else None
     unseen = own_task_images(stage.method, start, test_files) if test_files and kind.task else None
+    if unseen and test_files:
+        keep_out_of_stream(stage.source, start, test_files)
     stage.announce(start.weights)
     run.begin()
     outcome = stage.run(run.folder, request.budget, score=monitor.knn if monitor else None, test=unseen)

@@ -77,6 +77,17 @@ def has_copy(pictures: Pictures, among: Pictures) -> np.ndarray:
     return found
 
 
+def may_be_copies(images: np.ndarray, of: Tensor) -> np.ndarray:
+    """Tell which of these decoded images have one of the thumbnails `of`. Without files, look-alikes count too."""
+    prints = fingerprint(unit_range(torch.tensor(images)))
+    reach, _ = reaches(prints, of)
+    found = np.zeros(len(images), bool)
+    for rows, columns in nearby(prints, of, reach):
+        distance, _ = closest_turn(prints[rows], of[columns], SYMMETRIES)
+        found[rows[distance <= reach[rows]].numpy()] = True
+    return found
+
+
 def copy_units(pictures: Pictures, units: np.ndarray | None = None, turns: bool = True) -> np.ndarray:
     """Number the pictures, with one number for each set of copies. Those that share one of the `units` keep together.
 

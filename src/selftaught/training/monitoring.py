@@ -1,21 +1,22 @@
 """Scoring pretraining on the user's test images. No score ever steers the training."""
 
 import hashlib
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from selftaught.console import warn
-from selftaught.data.batches import Images
+from selftaught.data.batches import Images, Source
 from selftaught.data.files import Files
 from selftaught.data.labels.classes import Labels
 from selftaught.data.renders import WithRenders
+from selftaught.data.shards.stream import Stream
 from selftaught.data.tiling import in_tiles
 from selftaught.engine.monitors import TASK_SAMPLE, Row
 from selftaught.errors import require
 from selftaught.evaluation import FewLabels, accuracy, few_label_curve, knn_predict
-from selftaught.evaluation.duplicates import Pictures, has_copy
+from selftaught.evaluation.duplicates import Pictures, has_copy, may_be_copies
 from selftaught.method import Method
 from selftaught.model import Model
 from selftaught.model.calibration import whole_images
@@ -58,11 +59,16 @@ def own_task_images(method: Method, start: Start, files: Files) -> Images | None
     files = in_tiles(files, start.model.tile)
     store = store_like(start.store, files if method.reads == "clips" else files.sample(TASK_SAMPLE))
     rows = np.flatnonzero(~has_copy(Pictures.of(store), Pictures.of(start.store)))
-    if start.shards:
-        warn("Copies of the test images are sought only in a sample of the shards. See that the shards hold none.")
     require(len(rows), "Every test image is also among the training images. Test on other images.")
     source = method.source(Images(store, start.model.device, rows))
     return None if isinstance(source, WithRenders) else source  # that task is on the renders, which it has seen
+
+
+def keep_out_of_stream(source: Source, start: Start, files: Files) -> None:
+    """Make a stream leave out the images that the method's own task is scored on. A store's were all compared."""
+    if isinstance(source, Stream):
+        test = Pictures.of(store_like(start.store, files.sample(TASK_SAMPLE)))
+        source.in_test = partial(may_be_copies, of=test.prints)
 
 
 def scoring_digest(start: Start, files: Files, *labels: Labels | None) -> str:

@@ -6,6 +6,7 @@ run resumes exactly.
 """
 
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ class Stream:
         self.shape = sample.store.images.shape[1:]  # (C, S, S)
         self.dtype = sample.store.images.dtype
         self.device = sample.device
+        self.in_test: Callable[[np.ndarray], np.ndarray] | None = None  # tells which images must be left out
         self.unread: dict[Skipped, None] = {}  # a set that keeps its order
         self.following = np.arange(len(shards.blocks))  # the block after each, in this epoch
         self.held: dict[int, Future] = {}
@@ -120,6 +122,10 @@ class Stream:
             for number, (_, content) in zip(files, named, strict=True):
                 (files.root / number).write_bytes(content)
             results = read_some(lambda path: as_stored(path, self.pixels, self.shape[-1]), files)
+        if self.in_test and (good := {n: item[0] for n, item in enumerate(results) if not isinstance(item, Skipped)}):
+            images = np.frombuffer(b"".join(good.values()), self.dtype).reshape(-1, *self.shape)
+            for number in np.array(list(good))[self.in_test(images)]:
+                results[number] = Skipped("", "it looks like a test image")
         return [
             self.note(Skipped(name, item.reason)) if isinstance(item, Skipped) else item
             for (name, _), item in zip(named, results, strict=True)
