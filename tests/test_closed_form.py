@@ -125,7 +125,7 @@ def test_exports_give_the_models_answers_without_the_pool(shape, stand_in, tmp_p
     with pytest.raises(RuntimeError, match="Missing key"):  # and not other features, in silence
         timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)
     (path,) = selftaught.export(tmp_path / "run", tmp_path / "model.onnx").files
-    found, _ = onnxruntime.InferenceSession(path).run(None, {"images": (x * model.std + model.mean).numpy()})
+    found, *_ = onnxruntime.InferenceSession(path).run(None, {"images": (x * model.std + model.mean).numpy()})
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 

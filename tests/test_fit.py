@@ -136,7 +136,7 @@ def test_every_stage_resumes(train, tmp_path, monkeypatch, rankings):
             resumed = selftaught.fit(train, train, tmp_path / "stopped", **options)
     assert len(died) >= 10 and resumed.candidates == straight.candidates
     for ours, theirs in zip(rankings[0].held_out.values(), rankings[-1].held_out.values(), strict=True):
-        assert np.array_equal(ours[0].probabilities, theirs[0].probabilities)
+        assert np.array_equal(ours[0].outputs, theirs[0].outputs)
 
 
 def test_when_pretraining_loses_the_user_gets_the_winner(run, train, held_out, tmp_path):

@@ -138,6 +138,8 @@ def embed(result: "Embedded") -> None:
 def export(result: "Exported") -> None:
     """Print the files that were written."""
     line(f"Wrote for {result.format}: {', '.join(result.files)}")
+    for note in result.notes:
+        line(note)
 
 
 def methods(result: "Methods") -> None:
@@ -199,19 +201,29 @@ def study(result: "Studied") -> None:
 
 def fit(result: "Fitted") -> None:
     """Print the candidates and the verdict."""
+
+    def figure(value: float | None, error: float | None = None) -> str:
+        if "accuracy" in result.metric:
+            return percent(value) + ("" if error is None else f" ± {100 * error:4.1f}")
+        return ("" if value is None else f"{value:.3f}") + ("" if error is None else f" ± {error:.3f}")
+
     rows = [
         (
             f"{'*' if row.name == result.chosen else ' '} {row.name}",
             f"{row.size} px",
-            "" if row.error is None else f"{percent(row.accuracy)} ± {100 * row.error:4.1f}",
-            percent(row.test_balanced_accuracy),
+            figure(row.accuracy, row.error),
+            figure(row.test_balanced_accuracy if row.test_score is None else row.test_score),
         )
         for row in result.candidates
     ]
-    table((f"  {result.metric} (* kept)", "size", "held-out labels", "test" * (result.measured_on == "test")), rows)
-    if result.chosen != max(result.candidates, key=lambda row: row.accuracy or 0).name and result.gain is not None:
+    if rows:
+        header = f"  {result.metric} (* kept)", "size", "held-out labels", "test" * (result.measured_on == "test")
+        table(header, rows)
+    if result.gain is not None and result.chosen != max(result.candidates, key=lambda row: row.accuracy or 0).name:
         line("The held-out labels are too few to show that another is better than the one kept.")
     line(f"{result.verdict} {result.advice}".strip())
+    if result.suspects:
+        line(f"{counted(result.suspects, 'label')} may be wrong: see {Path(result.out, 'suspect-labels.csv')}.")
     ending(result)
 
 
@@ -242,6 +254,8 @@ def predict(result: "Predicted") -> None:
     if result.counts:
         table(("label", "images"), [(name, f"{count:,}") for name, count in list(result.counts.items())[:20]])
     line(f"Wrote {counted(result.images, 'prediction')} to {result.out}.")
+    if result.unfamiliar:
+        line(f"Unlike the images that the model was fitted on, so not to be trusted: {result.unfamiliar:,}.")
 
 
 def suggest(result: "Suggested") -> None:

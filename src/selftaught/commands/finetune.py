@@ -8,17 +8,13 @@ from selftaught.commands.options import FinetuneOptions
 from selftaught.console import say
 from selftaught.data.files import Skipped
 from selftaught.engine.distributed.worker import distributed
-from selftaught.model import Model, save
 from selftaught.model.network import weights_digest
 from selftaught.model.registry import for_training, is_random, open_model
 from selftaught.reporting import sections
-from selftaught.runs.folder import Run, open_run
+from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
 from selftaught.tasks import task_named
-from selftaught.tasks.classify import probed
 from selftaught.tasks.label_order import keep_label_order
-from selftaught.tasks.labelled import Labelled
-from selftaught.tasks.safeguard import Safeguard
 from selftaught.tasks.splits import left_unscored, unseen
 from selftaught.training import recipes
 from selftaught.training.setup import origin_of
@@ -77,15 +73,15 @@ def finetune(options: FinetuneOptions) -> Finetuned:
             return earlier
         say(train.summary())
 
-        guard = _safeguard(train, run) if isinstance(train, Labelled) else None
-        stage = recipes.finetuning(model, origin, guard.train if guard else train, request, task, run)
-        if guard and guard.held_out:  # they choose the model, so they cannot score it either
+        guard = task.guard(train, run)
+        stage = recipes.finetuning(model, origin, guard.train, request, task, run)
+        if guard.held_out:  # they choose the model, so they cannot score it either
             stage.model.labelled |= guard.held_out.marks()
         before = copy.deepcopy(stage.model)
         stage.announce(origin)
         run.begin()
         outcome = stage.run(run.folder, request.budget)
-        objection = _keep_the_better(stage.model, before, guard, run) if guard else ""
+        objection = guard.keep_the_better(stage.model, before, run)
 
         assessment = task.assess(stage.method, before, train, test, run.folder)
         result = Finetuned(
@@ -97,28 +93,11 @@ def finetune(options: FinetuneOptions) -> Finetuned:
             images_per_second=outcome.images_per_second,
             warnings=outcome.warnings + [objection] * bool(objection),
             verdict=assessment.verdict,
-            held_out=len(guard.held_out or ()) if guard else 0,
+            held_out=len(guard.held_out or ()),
             probe_kept=bool(objection),
-            left_out=train.left_out + (test.left_out if isinstance(test, Labelled) else []) + learned,
+            left_out=train.left_out + assessment.left_out + learned,
             **assessment.metrics,
         )
         skipped = sections.of_skipped(result.skipped)
         run.write_report(result.verdict, stage.section(outcome, before), assessment.section, skipped)
         return run.finish(result)
-
-
-def _safeguard(train: Labelled, run: Run) -> Safeguard:
-    """Divide the labels. A run that a release up to 0.3.0 began has trained on them all, so none can be held out."""
-    guard = Safeguard.of(train) if keep_label_order(run) else Safeguard(train, train)
-    if guard.held_out:
-        say(f"{len(guard.held_out):,} of them are held out, to check that fine-tuning does no harm.")
-    return guard
-
-
-def _keep_the_better(tuned: Model, probe: Model, guard: Safeguard, run: Run) -> str:
-    """Put the probe in place of a fine-tuned model that does worse, and return the reason; or else return ""."""
-    if objection := run.choose("objection", lambda: guard.objection(tuned, probe)):
-        run.begin()  # the choice is written first, since the fine-tuned weights are about to go
-        tuned.load_state_dict((probed(probe, guard.labels) if guard.held_out else probe).state_dict())
-        save(tuned, run.folder)
-    return objection

@@ -1,39 +1,45 @@
-"""From images and a few labels to a classifier: compare the ways to one, keep what wins, and say how good it is."""
+"""From images and a few labels to a model: compare the ways to one, keep what wins, and say how good it is."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from selftaught.commands import command
 from selftaught.commands.options import FitOptions
 from selftaught.console import say
 from selftaught.engine.distributed.worker import distributed
-from selftaught.errors import UserError
-from selftaught.evaluation import few_label_curve
+from selftaught.errors import UserError, require
 from selftaught.model import save
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
 from selftaught.selection import storage
+from selftaught.selection.candidates import Candidate
 from selftaught.selection.folds import Folds
 from selftaught.selection.ladder import Ladder
 from selftaught.selection.pretraining import Pretraining, checked_method
 from selftaught.selection.ranking import Ranking
+from selftaught.selection.recall import Recall
 from selftaught.selection.route import Route
 from selftaught.selection.verdict import Verdict
-from selftaught.tasks import CLASSIFY, task_to_fit
+from selftaught.selection.winner import Winner
+from selftaught.tasks import LinearTask, task_to_fit
 from selftaught.tasks.base import SelfFitting
 from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.label_order import keep_label_order
-from selftaught.tasks.labelled import few_label_curves
+from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.splits import all_skipped
 
 TRAINING_FLAGS = ("method", "backbone", "weights", "steps", "epochs", "batch_size", "processes")
+REPORTED = (
+    *("task", "candidates", "chosen", "labels", "warnings", "advice"),
+    *("metric", "score", "accuracy_error", "measured_on", "measured_images"),
+)
 
 
 @command(FitOptions)
 @distributed
 def fit(options: FitOptions) -> Fitted:
-    """Make the best classifier that `images` and the labels in `train` give, and say whether the images helped.
+    """Make the best model that `images` and the labels in `train` give, and say whether the images helped.
 
     It adapts a frozen foundation model in closed form, within `minutes`. Any option or setting of training, such as
     `method`, `backbone` or `steps`, pretrains a network instead. Settings are then pretraining's, unless written
@@ -45,30 +51,31 @@ def fit(options: FitOptions) -> Fitted:
         return task.fit(request)
     if options.train is None:
         raise UserError(f"--task {task.name} learns from labels. Give them as --train.")
+    require(task.takes_recall or not options.recall, f"--recall is for classes, not for --task {task.name}.")
     kind, identity = _route_for(request)
-    train_labels, test_labels = CLASSIFY.read(options.train, request)
+    train_labels, test_labels = task.read(options.train, request)
+    recall = Recall.read(options.recall, train_labels) if options.recall else None
 
-    with open_run(options.out, options, identity) as run:
+    with open_run(options.out, options, identity | {"task": task.name}) as run:
         keep_label_order(run)
         route = kind(run, request, train_labels, test_labels)
-        if earlier := run.earlier_result(Fitted, *route.inputs):
+        if earlier := run.earlier_result(Fitted, *route.inputs, *filter(None, [recall])):
             return earlier
         train, test = route.train, route.test
-        say(train.summary())
+        say(task.summary(train))
         folds = route.folds()
+        if recall:
+            recall.require_enough(train.labels.take(folds.scored))
         candidates = route.candidates(folds)
         say(f"Comparing {len(candidates)} candidates on held-out folds of {len(train):,} labels.")
         ranking = Ranking(*route.preference(candidates), folds, route.folder)
-        winner = ranking.chosen.model(folds.all_labels)
-        winner.domain = request.options.domain or winner.domain
-        winner.note_labelled(train.labels.files)
-        winner.labelled |= train.marks()
-        save(winner, run.folder)
+        winner = Winner(ranking, recall)
+        winner.model.domain = request.options.domain or winner.model.domain
+        save(winner.model, run.folder)
 
-        others = [c for c in candidates if c is not ranking.chosen and (c in ranking.rivals or not c.cost())]
-        tested = {ranking.chosen: test.predict(winner)} if test else {}
-        tested |= {other: test.predict(other.model(folds.all_labels)) for other in others[::-1] if test}
-        verdict = Verdict(ranking, tested)
+        on_test = test.predict(winner.model) if test else None
+        tested = _tested(ranking, candidates, on_test) if on_test else {}
+        verdict = Verdict(ranking, tested, [on_test] if on_test else winner.held_out, recall)
         result = Fitted(
             out=str(run.folder),
             verdict=verdict.text(),
@@ -79,20 +86,22 @@ def fit(options: FitOptions) -> Fitted:
             images=route.images,
             kept_out=route.kept_out,
             skipped=all_skipped(route.store, train, test),
-            warnings=route.warnings + folds.warnings(),
+            warnings=route.warnings + task.unscored(train.labels, folds.scored),
             left_out=train.left_out + (test.left_out if test else []),
             advice=route.advice,
+            task=task.name,
+            metric=task.metric,
+            suspects=len(winner.suspects),
             **verdict.measures(),
         )
-        predictions = tested.get(ranking.chosen) or next(iter(ranking.held_out.get(ranking.chosen, ())), None)
-        summary = ("candidates", "chosen", "labels", "warnings", "advice", "metric", "score", "accuracy_error")
         run.write_report(
             result.verdict,
             route.section(),
-            predictions.section(verdict.on) if predictions else {},
-            _curves(route, folds),
+            verdict.section(),
+            winner.write_mistakes(run.folder, on_test),
+            _curves(task, route, folds),
             sections.of_skipped(result.skipped),
-            {key: value for key, value in asdict(result).items() if key in summary},
+            {key: value for key, value in asdict(result).items() if key in REPORTED},
         )
         if route.folder:  # what is kept lets a new test set be scored; a finished run never comes here again
             kept = [folder for c in (ranking.chosen, *ranking.rivals) for folder in c.folders(folds.all_labels)]
@@ -111,14 +120,20 @@ def _route_for(request: Request[FitOptions]) -> tuple[type[Ladder] | type[Pretra
     return Ladder, identity | {"minutes": None}
 
 
-def _curves(route: Route, folds: Folds) -> sections.Section:
-    """Measure accuracy against the number of labels: on the test images, or else on the first fold."""
+def _tested(
+    ranking: Ranking, candidates: list[Candidate], kept: LabelledPredictions
+) -> dict[Candidate, LabelledPredictions]:
+    """Predict the test images by the rivals, and by the candidates that need no training. No threshold applies."""
+    chosen = replace(kept, readout=ranking.task.readout(ranking.folds.data.labels))
+    others = [c for c in candidates if c is not ranking.chosen and (c in ranking.rivals or not c.cost())]
+    return {ranking.chosen: chosen} | {c: kept.data.predict(c.model(ranking.folds.all_labels)) for c in others[::-1]}
+
+
+def _curves(task: LinearTask, route: Route, folds: Folds) -> sections.Section:
+    """Measure the metric against the number of labels: on the test images, or else on the first fold."""
     encoders = {"before": route.before.model, "after": route.after}
     if route.test:
-        return sections.of_curves(few_label_curves(encoders, folds.data, route.test))
-    targets = folds.data.targets
-    curves = {}
+        return task.curves(encoders, folds.data, route.test)
     for fold in folds.repeats[0][:1]:
-        for name, x in (("before", route.before.features), ("after", folds.data.features(route.after))):
-            curves[name] = few_label_curve(x[fold.train], targets[fold.train], x[fold.held_out], targets[fold.held_out])
-    return sections.of_curves(curves)
+        return task.curves(encoders, folds.data.take(fold.train), folds.data.take(fold.held_out))
+    return sections.of_curves({})

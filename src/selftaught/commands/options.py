@@ -248,7 +248,7 @@ class EmbedOptions(shared.InferenceOptions):
 
 
 @dataclass(frozen=True)
-class ExportOptions(shared.Options):
+class ExportOptions(shared.LabelOptions):
     """Write a model that loads without selftaught.
 
     Choose onnx to deploy it, or for tiny, resnet9 or your own module. Choose timm or torchvision to go on in PyTorch;
@@ -259,6 +259,9 @@ class ExportOptions(shared.Options):
     out: Annotated[PathName, Help("PATH", "A folder, or a .onnx, .safetensors, .pt or .pth file.")]
     _: KW_ONLY
     format: Annotated[str | None, Help("NAME", "timm (default), torchvision, onnx, detectron2, transformers.")] = None
+    int8: Annotated[bool, Help("", "For onnx: quantise a transformer, which then runs quicker on a CPU.")] = False
+    test: Annotated[PathName | None, Help("LABELS", "Measure what --int8 costs on these labelled images.")] = None
+    images: Annotated[PathName | None, Help("IMAGES", "Or on these, as agreement with fp32.")] = None
     layer: shared.Layer = None
     size: shared.ModelSize = None
     backbone: shared.OwnBackbone = None

@@ -21,11 +21,12 @@ class Predicted:
     images: int
     counts: dict[str, int]  # images with each label
     skipped: list[Skipped]
+    unfamiliar: int | None = None  # images unlike those that the model was fitted on; None if it cannot tell
 
 
 @command(PredictOptions)
 def predict(options: PredictOptions) -> Predicted:
-    """Write a CSV of path, label and confidence. For results in memory, use `load(model).predict(images)`.
+    """Write a CSV with the model's answers for each image. For results in memory, use `load(model).predict(images)`.
 
     A run of colorization, inpainting or super-resolution writes a picture for each image into the folder `out`, and a
     segmenter a mask. A detector writes a CSV with a row for each box.
@@ -40,4 +41,5 @@ def predict(options: PredictOptions) -> Predicted:
     if not written.images:
         raise files.none_readable(written.skipped)
     report_skipped(written.skipped)
-    return Predicted(str(out), written.images, dict(written.counts.most_common()), written.skipped)
+    counts = dict(written.counts.most_common())
+    return Predicted(str(out), written.images, counts, written.skipped, written.unfamiliar)

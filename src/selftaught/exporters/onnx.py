@@ -4,52 +4,60 @@ import json
 import logging
 import warnings
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from selftaught.atomic import replacing
 from selftaught.errors import UserError, require
+from selftaught.exporters.int8 import backbone_products, quantised
 from selftaught.model import Model
+from selftaught.model.folder import describe
 from selftaught.nets.backbones import licence, reads_any_size
 
 PRODUCER = "selftaught"
+FIRST = ("probabilities", "embeddings")  # outputs that programs may take by their place
 
 
 class Graph(nn.Module):
-    """This is the network that is exported.
+    """This is the network that is exported. It gives the model's outputs in the order of `names`."""
 
-    It gives the class probabilities, if there are classes, and the features.
-    """
-
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, names: list[str]) -> None:
         super().__init__()
         self.model = model
+        self.names = names
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        model = self.model
-        features = model.read(model.prepare(images))
-        return (model.classifier(model.head(features)).softmax(1), features) if model.classes else (features,)
+        outputs = self.model.outputs(images)
+        return tuple(outputs[name] for name in self.names)
 
 
-def write(model: Model, path: Path) -> None:
-    """Write `model` as an ONNX file, which alters it. The file is written only if a trial run agrees with the model."""
-    import onnx
+def session_of(content: bytes) -> Any:
+    """Open the content of an ONNX file in ONNX Runtime."""
     import onnxruntime
+
+    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+
+def convert(model: Model, int8: bool) -> list[bytes]:
+    """Return the content of the file in fp32 and, if asked, then in int8. This alters `model`.
+
+    The file is refused unless a trial run agrees with the model.
+    """
+    import onnx
 
     size = sum(weight.nbytes for weight in model.backbone.parameters())
     require(size < 2e9, f"An ONNX file holds under 2 GB, and this model has {size / 1e9:.1f}. Distil it first.")
     steps = model.preprocessing
     sample = torch.rand(3, steps.pixels.channels, *steps.input_shape, generator=torch.Generator().manual_seed(0))
-    graph = Graph(model.to(memory_format=torch.contiguous_format)).eval()
     with torch.no_grad():
-        expected = graph(sample)
+        expected = model.to(memory_format=torch.contiguous_format).eval().outputs(sample)
+    names = sorted(expected, key=lambda name: name not in FIRST)
+    graph = Graph(model, names).eval()
     if reads_any_size(model.architecture.name) and steps.input_shape != (model.architecture.size,) * 2:
         # Resample the position embeddings now: ONNX would do it differently.
         model.backbone.set_input_size(img_size=steps.input_shape)  # type: ignore[operator]
-    names = ["probabilities", "embeddings"][-len(expected) :]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -67,6 +75,7 @@ def write(model: Model, path: Path) -> None:
     assert program
     proto = program.model_proto
     proto.producer_name = PRODUCER
+    products = backbone_products(proto)
     for part in (*proto.graph.node, *proto.graph.value_info, *proto.graph.initializer, proto.graph):
         del part.metadata_props[:]  # stack traces, with the paths of this computer
     stated = {
@@ -75,13 +84,13 @@ def write(model: Model, path: Path) -> None:
         "Where least or most is set, low to high takes half of 0 to 1, and the values beyond take the rest by log1p.",
         "pixels": json.dumps(asdict(steps.pixels)),
         "licence": licence(model.architecture.name) or "",  # of the backbone's public weights
-        "classes": json.dumps(model.classes),
+        "classes": json.dumps(model.readout.names if model.readout else ()),
+        "readout": json.dumps(describe(model)["readout"]),
     }
     onnx.helper.set_model_props(proto, stated)
     content = proto.SerializeToString()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    found = session.run(None, {"images": sample.numpy()})
-    alike = all(np.allclose(a, b, atol=1e-3 * max(1, b.abs().max())) for a, b in zip(found, expected, strict=True))
+    found = session_of(content).run(None, {"images": sample.numpy()})
+    pairs = zip(found, (expected[name].float() for name in names), strict=True)
+    alike = all(np.allclose(a, b, atol=1e-3 * max(1, b.abs().max())) for a, b in pairs)
     require(alike, f"ONNX Runtime gives other numbers for {model.architecture.name}. Use --format timm.")
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    return [content, quantised(proto, products).SerializeToString()] if int8 else [content]

@@ -16,6 +16,7 @@ from selftaught.model import Model
 from selftaught.model.folder import write_tensors
 from selftaught.nets import adapter
 from selftaught.nets.backbones import in_timm, licence, timm_arguments, timm_name
+from selftaught.nets.readouts import OneClass, Readout
 from selftaught.nets.stages import grid_for
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
@@ -39,10 +40,12 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
     name = timm_name(name).partition(".")[0]
     require(library == "timm" or name in TORCHVISION, f"torchvision has no {name} like timm's. Use --format timm.")
     require(library == "timm" or not model.adapter, "An adapted model reads timm's stages. Use --format timm.")
-    wrapped = bool(model.layer or model.preprocessing.edges or model.adapter)
+    # The highest score is the answer of a plain classifier. Any other readout goes into the script.
+    readout = None if model.readout == OneClass(model.classes) else model.readout
+    wrapped = bool(model.layer or model.preprocessing.edges or model.adapter or readout)
     if wrapped or model.architecture.small_stem:
         say(f"This model is more than a plain {name}. Load it with {script.name}.")
-    if model.classes and not model.adapter:
+    if model.readout and not model.adapter:
         _attach_classifier(model)
     # Under other names, the weights cannot load into the plain network, which would give other features.
     state = model.backbone.state_dict(prefix="wrapped." * wrapped)
@@ -67,6 +70,8 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
         pixels=model.preprocessing.pixels,
         grid=grid,
         wrapped=wrapped,
+        readout=readout and type(readout).__name__,
+        readout_source=readout and "\n\n".join(map(inspect.getsource, (Readout, type(readout)))),
         adapter_source="\n\n".join(map(inspect.getsource, adapter.EXPORTED)),
     )
     with replacing(script) as partial:
@@ -82,11 +87,15 @@ def _attach_classifier(model: Model) -> None:
     sample = torch.linspace(0, 1, size).expand(1, model.architecture.channels, size, size)
     expected = model.eval().logits(sample)
     net: Any = model.backbone
-    net.reset_classifier(len(model.classes))
+    net.reset_classifier(len(_names(model)))
     last = net.get_classifier()
     require(isinstance(last, torch.nn.Linear) and last.in_features == model.width, problem)
     last.load_state_dict(model.classifier.state_dict())
     require(torch.allclose(model.eval()(sample), expected, atol=1e-4), problem)
+
+
+def _names(model: Model) -> tuple[str, ...]:
+    return model.readout.names if model.readout else ()
 
 
 def _config(model: Model, name: str) -> dict[str, Any]:
@@ -99,8 +108,9 @@ def _config(model: Model, name: str) -> dict[str, Any]:
     return {
         "exported_by": "selftaught",
         "architecture": name,
-        "num_classes": len(model.classes),
-        "label_names": model.classes,
+        "num_classes": len(_names(model)),
+        "label_names": _names(model),
+        "readout": asdict(model.readout) if model.readout else None,
         "model_args": arguments,
         "small_stem": model.architecture.small_stem,
         "edges": steps.edges,
@@ -116,6 +126,6 @@ def _config(model: Model, name: str) -> dict[str, Any]:
             "crop_mode": "squash",
             "mean": steps.mean,
             "std": steps.std,
-            "num_classes": len(model.classes),
+            "num_classes": len(_names(model)),
         },
     }

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from selftaught.evaluation import Probe
 from selftaught.evaluation.knn import nearest
+from selftaught.features.regression import fit_values
 from selftaught.features.ridge import PENALTY, Ridge, class_weights
 
 NEIGHBOURS = 10
 ROUNDS = 15  # of smoothing
 SMOOTHING = 0.8  # the share of an image's answer that comes from its neighbours
+FEATURE_SMOOTHING = 0.4  # the same, of its features
 SHARPNESS = 8  # turns least-squares scores into logits
 POOL_WEIGHT = 3  # of all unlabelled images together, against all labels together
 TRUST = 15  # a voter's weight goes with its leave-one-out error to the minus this power
@@ -27,6 +29,8 @@ class Graph:
     def __init__(self, features: Tensor, voters: list[int]) -> None:
         self.voters = [F.normalize(part) for part in features.split(voters, dim=1)]  # each (N, its width)
         self.links = list(map(_links, self.voters))
+        self.features = features
+        self.smoothers: dict[bytes, Probe] = {}  # by the rows that they leave out
 
     def head(self, rows: Tensor, targets: Tensor, classes: int, absent: Tensor) -> Probe:
         """Fit a head on the joined features, from the `targets` of these `rows`. The `absent` rows play no part."""
@@ -60,6 +64,29 @@ class Graph:
             torch.lerp(spread.weight, probe.weight, plain) * scales, torch.lerp(spread.bias, probe.bias, plain)
         )
 
+    def head_for_values(self, rows: Tensor, values: Tensor, absent: Tensor) -> Probe:
+        """Fit a head to the `values` (rows, columns) of these `rows`, on features drawn towards their neighbours'.
+
+        Smoothing the answers, as `head` does, would shrink numbers towards their mean.
+        """
+        is_unlabelled = torch.ones(len(self.features)).index_fill_(0, torch.cat([rows, absent]), 0)
+        if (key := is_unlabelled.numpy().tobytes()) not in self.smoothers:
+            self.smoothers[key] = self._smoother(is_unlabelled)
+        smoother = self.smoothers[key]
+        probe = fit_values(smoother(self.features[rows]), values)
+        return Probe(probe.weight @ smoother.weight, probe(smoother.bias))
+
+    def _smoother(self, weights: Tensor) -> Probe:
+        """Return the linear map that best moves the features of the weighted rows to their mean over the graph."""
+        links = sum(self.links[1:], self.links[0])
+        degrees = (links @ torch.ones(len(weights), 1)).clamp(min=1e-9)
+        smooth = self.features
+        for _ in range(ROUNDS // 3):
+            smooth = torch.lerp(self.features, links @ smooth / degrees, FEATURE_SMOOTHING)
+        # The move is fitted, and not the place, so that without unlabelled images the features stay as they are.
+        move = Ridge(self.features, smooth - self.features, weights).probe
+        return Probe(move.weight + torch.eye(len(move.weight)), move.bias)
+
     def _shares(self, rows: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
         """Weigh the voters by how well each predicts the labels. Few labels cannot choose, so none is dropped."""
         errors = []
@@ -67,14 +94,6 @@ class Graph:
             guesses = Ridge(voter[rows], truth, weights).left_out(voter[rows])
             errors.append((guesses - truth).square().sum(1) @ weights)
         return (-TRUST * torch.stack(errors).clamp(min=1e-12).log()).softmax(0)
-
-
-def sharpness_for(scores: Tensor, targets: Tensor) -> float:
-    """Return the factor that makes held-out `scores` (N, classes) the logits of honest probabilities."""
-    factors = torch.logspace(0, 1.6, 33)
-    doubt = 1 / (len(targets) + 2)  # so that a few labels that are all right do not make it certain
-    losses = [F.cross_entropy(factor * scores, targets, label_smoothing=doubt) for factor in factors]
-    return float(factors[torch.stack(losses).argmin()])
 
 
 def _links(features: Tensor) -> Tensor:

@@ -11,7 +11,18 @@ from selftaught.model.network import Model, Preprocessing
 from selftaught.model.registry import open_model
 from selftaught.model.text import TextModel, is_text, open_text_model
 
-__all__ = ["Answers", "Embeddings", "Estimates", "LabelProbabilities", "Model", "Predictions", "Preprocessing", "TextModel", "load", "save"]
+__all__ = [
+    "Answers",
+    "Embeddings",
+    "Estimates",
+    "LabelProbabilities",
+    "Model",
+    "Predictions",
+    "Preprocessing",
+    "TextModel",
+    "load",
+    "save",
+]
 
 
 def load(path: str | Path, *, backbone: str | nn.Module | None = None, device: str | None = None) -> Any:

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,6 +66,11 @@ class Answers(ABC):
     def counts(self) -> Counter[str]:
         """Count the images that have each label."""
         return Counter()
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the answers for the images at these rows."""
+        arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, files=self.files.take(rows), **arrays)
 
     def columns(self) -> dict[str, list]:
         """Return the columns of the CSV that `predict` writes, by name."""

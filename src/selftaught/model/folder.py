@@ -23,9 +23,9 @@ from selftaught.model.network import Model, Preprocessing
 from selftaught.nets.adapter import Adapter
 from selftaught.nets.backbones import OWN, Architecture, build_backbone, with_layer_norm
 from selftaught.nets.familiarity import Familiarity
-from selftaught.nets.readouts import READOUTS
 from selftaught.nets.heads import Head, Layer
 from selftaught.nets.own import is_own, own_backbone
+from selftaught.nets.readouts import READOUTS
 
 FORMAT = 3  # `upgrade_model` fills in what earlier records lack
 LARGEST_SIDE = 2**12
@@ -181,5 +181,5 @@ def _build(record: dict[str, Any], backbone: str | nn.Module | None) -> Model:
         fields = {key: tuple(value) if isinstance(value, list) else value for key, value in record["readout"].items()}
         model.set_readout(READOUTS[fields.pop("task")](**fields))  # type: ignore[index, arg-type]
     if record["familiar"]:
-        model.familiarity = Familiarity(record["familiar"], model.width)
+        model.familiarity = Familiarity(record["familiar"], model.plain_width)
     return model

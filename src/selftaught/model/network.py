@@ -109,7 +109,15 @@ class Model(nn.Module):
 
     def read(self, x: Tensor) -> Tensor:
         """Return the features (B, width) of images that have been through `prepare`."""
-        return self.adapter(self._summary(x)) if self.adapter else self._summary(x)
+        return self._adapted(self._summary(x))
+
+    def _adapted(self, summaries: Tensor) -> Tensor:
+        return self.adapter(summaries) if self.adapter else summaries
+
+    @property
+    def plain_width(self) -> int:
+        """A summary begins with so many numbers of the backbone's own output."""
+        return self.adapter.parts[0] if self.adapter else self.width
 
     def _summary(self, x: Tensor, narrow: bool = False) -> Tensor:
         """Return the part of `read` that the feature cache keeps: all that needs the backbone."""
@@ -241,13 +249,7 @@ class Model(nn.Module):
         Images larger than `tile` pixels are cut into tiles, each with a row of its own. The default is the tile that
         the model was trained with, if any, and 0 keeps images whole. A list that already names tiles is not cut.
         """
-        files = as_files(images)
-        tile = self.tile if tile is None else tile
-        if tile and not any(split_tile(name)[1] for name in files):
-            files = in_tiles(files, tile)
-        found = self.vectors(files)
-        is_list = not isinstance(images, str | Path | Files)  # its answers must line up with its items
-        return found.require_all(files) if is_list else found.require_some()
+        return self._for_each(images, tile, self.vectors)
 
     @torch.no_grad()
     def predict(self, images: ImagePaths, *, tile: int | None = None) -> Any:
@@ -257,17 +259,37 @@ class Model(nn.Module):
         """
         if not self.readout:
             raise UserError("This model has no classes. Make a classifier of it with finetune or fit.")
-        found = self.embed(images, tile=tile)
-        self.eval()
-        with tuned(self.device):
-            parts = [self.answer(part.to(self.device)) for part in torch.from_numpy(found.vectors).split(AT_ONCE)]
-        arrays = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+        width = len(self.readout.names) + bool(self.familiarity)
+        found = self._for_each(images, tile, lambda files: self._from_summaries(files, self._scores, width))
+        arrays = {name: each.numpy() for name, each in self._answers(torch.from_numpy(found.vectors)).items()}
         return ANSWERS[self.readout.task](found.files, self.readout.names, **arrays)
 
-    def answer(self, features: Tensor) -> dict[str, Tensor]:
-        """Return, by name, all that the model says of images with these features (B, width)."""
-        answers = self.readout(self.classifier(self.head(features))) if self.readout else {}
-        return answers | ({"unfamiliar": self.familiarity(features)} if self.familiarity else {})
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """Return, by name, all that `embed` and `predict` give for images from 0 to 1."""
+        summaries = self._summary(self.prepare(x))
+        answers = self._answers(self._scores(summaries)) if self.readout else {}
+        return answers | {"embeddings": self._adapted(summaries)}
+
+    def _for_each(self, images: ImagePaths, tile: int | None, compute: Callable[[Files], Embeddings]) -> Embeddings:
+        files = as_files(images)
+        tile = self.tile if tile is None else tile
+        if tile and not any(split_tile(name)[1] for name in files):
+            files = in_tiles(files, tile)
+        found = compute(files)
+        is_list = not isinstance(images, str | Path | Files)  # its answers must line up with its items
+        return found.require_all(files) if is_list else found.require_some()
+
+    def _scores(self, summaries: Tensor) -> Tensor:
+        """Return the classifier's scores (B, names) and, if the model can tell, a column of 1 for unfamiliar images."""
+        scores = self.classifier(self.head(self._adapted(summaries)))
+        if not self.familiarity:
+            return scores
+        return torch.cat([scores, self.familiarity(summaries[:, : self.plain_width])[:, None].to(scores)], dim=1)
+
+    def _answers(self, scores: Tensor) -> dict[str, Tensor]:
+        assert self.readout
+        answers = self.readout(scores[:, : len(self.readout.names)])
+        return answers | ({"unfamiliar": scores[:, -1] > 0} if self.familiarity else {})
 
     def cache_key(self) -> str | None:
         """Return what tells this backbone and its preprocessing from all others, or None if it is not to be cached."""
@@ -283,7 +305,7 @@ class Model(nn.Module):
         `change` alters the images first, and `name` tells it from others. `key` spares computing `cache_key` again.
         """
         key = key or self.cache_key()
-        blocks = {f"{key} {name}": self.adapter.parts[0] if self.adapter else self.width}
+        blocks = {f"{key} {name}": self.plain_width}
         if self.adapter:  # its summary begins with the plain backbone's features, which others may want
             blocks[f"{key} {name} {weights_digest(self.adapter, 'words', 'centre')}"] = sum(self.adapter.parts[1:])
 
@@ -296,16 +318,17 @@ class Model(nn.Module):
 
     def vectors(self, files: Files) -> Embeddings:
         """Return the features of those of the files that can be read, through the feature cache."""
-        if not self.adapter:
-            return self.summaries(files)
-        # This goes in parts, since a summary is several times as wide as the features.
+        return self._from_summaries(files, self.adapter, self.width) if self.adapter else self.summaries(files)
+
+    def _from_summaries(self, files: Files, function: Callable[[Tensor], Tensor], width: int) -> Embeddings:
+        """Collect the `width` numbers that `function` makes of each summary. Summaries are wide, so it goes in parts."""
         key = self.cache_key()
-        vectors = table(len(files), self.width)
-        names, skipped = [], list(files.skipped)
+        vectors = table(len(files), width)
+        names, skipped = [files.names[:0]], list(files.skipped)
         for start in range(0, len(files), AT_ONCE):
             part = self.summaries(Files(files.root, files.names[start : start + AT_ONCE]), key=key)
             done = sum(map(len, names))
-            vectors[done : done + len(part.files)] = self.features([torch.from_numpy(part.vectors)], self.adapter)
+            vectors[done : done + len(part.files)] = self.features([torch.from_numpy(part.vectors)], function)
             names.append(part.files.names)
             skipped += part.skipped
         return Embeddings(Files(files.root, np.concatenate(names), skipped), vectors[: sum(map(len, names))])

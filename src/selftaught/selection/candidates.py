@@ -1,5 +1,6 @@
-"""What a candidate of `fit` is: one way from an encoder and labels to a classifier. The simplest is here too."""
+"""What a candidate of `fit` is: one way from an encoder and labels to a model. The simplest is here too."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selftaught.evaluation import fit_ridge
+from selftaught.evaluation import Probe
 from selftaught.method.base import Origin
 from selftaught.model import Model
 from selftaught.selection.folds import Fold
-from selftaught.tasks.labelled import Labelled, with_probe
+from selftaught.tasks import LinearTask, linear_task
+from selftaught.tasks.labelled import Labelled
 
 
 @dataclass
@@ -28,6 +30,10 @@ class Encoder:
     data: Labelled
     pretrained: bool = False  # on the user's unlabelled images
 
+    @property
+    def task(self) -> LinearTask:
+        return linear_task(self.data.labels.task)
+
     @cached_property
     def features(self) -> Tensor:
         """The frozen features (N, width) of the labelled images are computed once, for all folds."""
@@ -35,7 +41,7 @@ class Encoder:
 
 
 class Candidate(ABC):
-    """One way to a classifier. A route lists its candidates, and the ranking knows none of them by name."""
+    """One way to a model. A route lists its candidates, and the ranking knows none of them by name."""
 
     training: ClassVar[str]
 
@@ -51,11 +57,16 @@ class Candidate(ABC):
 
     @abstractmethod
     def model(self, fold: Fold) -> Model:
-        """Return the classifier that this way gives from the fold's training labels alone."""
+        """Return the model that this way gives from the fold's training labels alone. It is not yet calibrated."""
 
     def held_out(self, fold: Fold) -> np.ndarray:
-        """Return that classifier's probabilities (held out, classes) for the rest of the labelled images."""
-        return self.encoder.data.take(fold.held_out).predict(self.model(fold)).probabilities
+        """Return that model's probabilities or values (held out, names) for the rest of the labelled images."""
+        return self.encoder.data.take(fold.held_out).predict(self.model(fold)).outputs
+
+    def seen(self, model: Model) -> Tensor:
+        """Return the output (N, plain width) of its model's backbone for the labelled images, then any others."""
+        found = model.summaries(self.encoder.data.labels.files)
+        return torch.from_numpy(found.vectors[:, : model.plain_width])
 
     def folders(self, fold: Fold) -> list[Path]:
         """Return the folders that hold its trained model for this fold, and any that it was made from."""
@@ -68,9 +79,13 @@ class Frozen(Candidate):
     training = "frozen"
 
     def model(self, fold: Fold) -> Model:
-        return with_probe(self.encoder.model, self.encoder.features[fold.train], self.encoder.data.take(fold.train))
+        model = copy.deepcopy(self.encoder.model)
+        model.set_readout(self.encoder.task.readout(self.encoder.data.labels), *self._probe(fold))
+        return model
 
     def held_out(self, fold: Fold) -> np.ndarray:
-        features, data = self.encoder.features, self.encoder.data
-        probe = fit_ridge(features[fold.train], data.targets[fold.train], len(data.labels.classes))
-        return torch.softmax(probe(features[fold.held_out]), 1).numpy()
+        readout = self.encoder.task.readout(self.encoder.data.labels)
+        return readout.activate(self._probe(fold)(self.encoder.features[fold.held_out])).numpy()
+
+    def _probe(self, fold: Fold) -> Probe:
+        return self.encoder.task.probe(self.encoder.features[fold.train], self.encoder.data.labels.take(fold.train))

@@ -35,13 +35,6 @@ class Folds:
         ]
         self.all_labels = _without(self.numbers[0], count, "all labels")  # that fold is empty
 
-    def warnings(self) -> list[str]:
-        """Name the classes that no fold can hold out."""
-        labels = self.data.labels
-        names = ", ".join(repr(labels.classes[n]) for n in np.setdiff1d(labels.targets, labels.targets[self.scored]))
-        advice = "Each needs labels on two images that are not copies and share no group. Check for typing errors."
-        return [f"These classes are learned but could not be scored: {names}. {advice}"] if names else []
-
 
 def _without(numbers: np.ndarray, number: int, title: str) -> Fold:
     return Fold(number, title, np.flatnonzero(numbers != number), np.flatnonzero(numbers == number))

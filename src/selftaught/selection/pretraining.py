@@ -26,6 +26,7 @@ from selftaught.selection.folds import Folds
 from selftaught.selection.route import Route
 from selftaught.selection.spread import Spread, change_chooser
 from selftaught.selection.trained import Distilled, FineTuned, Workspace
+from selftaught.tasks import SupervisedTask
 from selftaught.tasks.labelled import Labelled
 from selftaught.training import recipes
 from selftaught.training.foundation import in_pool_order
@@ -77,10 +78,12 @@ class Pretraining(Route):
         self.folder = storage.folder_for(run.folder, train.digest(), request.digest(), weights_digest(self.after))
         workspace = Workspace(self.folder, request, start.images)
         pretrained = Encoder("pretrained", "pretrained, {}", self.after, "adapted", train, pretrained=True)
+        starting: list[Candidate] = [Frozen(encoder) for encoder in (native, self.before) if encoder]
+        closed_form = [self._spread(pretrained, work), Frozen(pretrained)]
+        if not isinstance(pretrained.task, SupervisedTask):  # it has no loss to train a network with
+            return [*starting, *closed_form]
         teacher = FineTuned(pretrained, workspace)
-        candidates = [Frozen(encoder) for encoder in (native, self.before) if encoder]
-        candidates += [FineTuned(self.before, workspace), self._spread(pretrained, work), Frozen(pretrained)]
-        candidates += [teacher, Distilled(teacher)]
+        candidates = [*starting, FineTuned(self.before, workspace), *closed_form, teacher, Distilled(teacher)]
         workspace.images = CANDIDATES_SHARE * work / (FOLDS + 1) / sum(candidate.cost() for candidate in candidates)
         return candidates
 

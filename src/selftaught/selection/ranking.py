@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from selftaught.evaluation.comparison import Estimate, balanced_mean, first_good
 from selftaught.selection.candidates import Candidate
 from selftaught.selection.folds import Folds
@@ -20,13 +18,13 @@ class Ranking:
         self.folds = folds
         scored = candidates if len(folds.scored) else []
         self.held_out = {candidate: cross_validate(candidate, folds, folder) for candidate in scored}
-        # For each scored label, the share of the repeats in which it was predicted rightly.
-        self.hits = {key: np.mean([each.hits for each in repeats], axis=0) for key, repeats in self.held_out.items()}
-        labels = folds.data.labels.targets[folds.scored]
+        self.task = candidates[0].encoder.task
+        self.credits = {candidate: self.task.mean_credits(repeats) for candidate, repeats in self.held_out.items()}
+        strata = self.task.strata(folds.data.labels)[folds.scored]
         units = folds.units[folds.scored]
-        self.estimates: dict[Candidate, Estimate] = {c: balanced_mean(self.hits[c], labels, units) for c in scored}
+        self.estimates: dict[Candidate, Estimate] = {c: balanced_mean(self.credits[c], strata, units) for c in scored}
         if scored:
-            self.chosen = candidates[first_good(list(self.hits.values()), labels, units, margin)]
+            self.chosen = candidates[first_good(list(self.credits.values()), strata, units, margin)]
         else:  # there is nothing to go by, except that random weights know nothing
             self.chosen = next(candidate for candidate in candidates if candidate.encoder.origin != "random")
         ranked = [self.chosen, *(sorted(scored, key=self.estimates.__getitem__, reverse=True) or candidates)]

@@ -12,7 +12,7 @@ from selftaught.evaluation import Probe
 from selftaught.evaluation.splits import draw_per_class
 from selftaught.features.adaptation import Adaptation
 from selftaught.features.changes import TESTED, change, changes_of, domain_of, harmless
-from selftaught.features.spreading import SHARPNESS, Graph, sharpness_for
+from selftaught.features.spreading import Graph
 from selftaught.model import Model
 from selftaught.selection.candidates import Candidate, Encoder
 from selftaught.selection.folds import Fold
@@ -39,21 +39,21 @@ class Spread(Candidate):
         self.summaries = torch.cat([labelled, pool[apart]])
         self.adaptation = Adaptation(encoder.model, self.summaries, pairs)
         self.graphs: dict[tuple[str, ...], tuple[Tensor, Graph]] = {}
-        self.scores: list[tuple[Tensor, Tensor]] = []  # held-out ones, with their targets
 
     def model(self, fold: Fold) -> Model:
         changes = self.choose(fold.train)
         model = self.adaptation.model(changes)
         model.domain = domain_of(changes)
         head, _ = self._head(fold)
-        sharpness = sharpness_for(*map(torch.cat, zip(*self.scores, strict=True))) if self.scores else SHARPNESS
-        model.set_classes(self.encoder.data.labels.classes, sharpness * head.weight, sharpness * head.bias)
+        model.set_readout(self.encoder.task.readout(self.encoder.data.labels), *head)
         return model
 
     def held_out(self, fold: Fold) -> np.ndarray:
         head, features = self._head(fold)
-        self.scores.append((head(features[fold.held_out]), self.encoder.data.targets[fold.held_out]))
-        return torch.softmax(SHARPNESS * self.scores[-1][0], 1).numpy()
+        return self.encoder.task.readout(self.encoder.data.labels).activate(head(features[fold.held_out])).numpy()
+
+    def seen(self, model: Model) -> Tensor:
+        return self.summaries[:, : model.plain_width]
 
     def _head(self, fold: Fold) -> tuple[Probe, Tensor]:
         if (changes := self.choose(fold.train)) not in self.graphs:
@@ -61,9 +61,8 @@ class Spread(Candidate):
             features = adapter(self.summaries)
             self.graphs[changes] = features, Graph(features, adapter.voters)
         features, graph = self.graphs[changes]
-        data = self.encoder.data
         train, absent = torch.from_numpy(fold.train), torch.from_numpy(fold.held_out)
-        return graph.head(train, data.targets[train], len(data.labels.classes), absent), features
+        return self.encoder.task.head(graph, train, self.encoder.data.labels.take(fold.train), absent), features
 
 
 def change_chooser(model: Model, data: Labelled, domain: str | None) -> tuple[tuple[str, ...], Chooser]:
@@ -73,7 +72,7 @@ def change_chooser(model: Model, data: Labelled, domain: str | None) -> tuple[tu
     """
     if domain:
         return changes_of(domain), lambda _: changes_of(domain)
-    per_class = max(2, TRIED // len(data.labels.classes))
+    per_class = max(2, TRIED // len(np.unique(data.labels.targets)))
     tried = draw_per_class(data.labels.targets, per_class, np.random.default_rng(0))
     tried = tried[np.argsort(data.labels.targets[tried], kind="stable")[:TRIED]]  # of very many classes, the first few
     small = model.with_adapter(None)

@@ -38,20 +38,21 @@ def cross_validate(candidate: Candidate, folds: Folds, folder: Path | None) -> l
     The predictions of a candidate that trains are kept in `folder`, and reused.
     """
     scored = folds.data.take(folds.scored)
-    shape = len(folds.repeats), len(folds.data), len(scored.labels.classes)
+    readout = candidate.encoder.task.readout(folds.data.labels)
+    shape = len(folds.repeats), len(folds.data), len(readout.names)
     path = folder / f"{candidate.key}.npy" if folder and candidate.cost() else None
     with suppress(Exception):  # it is missing; or it is damaged, which raises errors of many kinds
         if path and (kept := np.load(path)).shape == shape and np.allclose(kept[:, folds.scored].sum(2), 1):
-            return [LabelledPredictions(scored, repeat[folds.scored]) for repeat in kept]
-    probabilities = np.zeros(shape, np.float32)
-    for repeat, each in zip(probabilities, folds.repeats, strict=True):
+            return [LabelledPredictions(scored, readout, repeat[folds.scored]) for repeat in kept]
+    outputs = np.zeros(shape, np.float32)
+    for repeat, each in zip(outputs, folds.repeats, strict=True):
         for fold in each:
             repeat[fold.held_out] = candidate.held_out(fold)
     if path:
-        np.save(packed := io.BytesIO(), probabilities)  # on a file, it can miss a full disk
+        np.save(packed := io.BytesIO(), outputs)  # on a file, it can miss a full disk
         with replacing(path) as partial:
             partial.write_bytes(packed.getvalue())
-    return [LabelledPredictions(scored, repeat[folds.scored]) for repeat in probabilities]
+    return [LabelledPredictions(scored, readout, repeat[folds.scored]) for repeat in outputs]
 
 
 def tidy(folder: Path, candidates: list[Candidate], kept: list[Path]) -> None:

@@ -1,4 +1,4 @@
-"""The kinds of target: classes, masks, boxes and pictures.
+"""The kinds of target: classes, several labels, numbers, masks, boxes and pictures.
 
 A task owns all that depends on the kind: how its labels are read and drawn, its head and loss, its metrics, and what
 `predict` writes. To add one, write its file and list it in `TASKS`.
@@ -14,12 +14,15 @@ from selftaught.model.task_nets import RECORD
 from selftaught.tasks.base import SelfFitting, SupervisedTask, Task
 from selftaught.tasks.classify import Classify
 from selftaught.tasks.detect import DetectBoxes
+from selftaught.tasks.linear import LinearTask
+from selftaught.tasks.multilabel import Multilabel
+from selftaught.tasks.regress import Regress
 from selftaught.tasks.restore import Restore
 from selftaught.tasks.segment import SegmentMasks
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 CLASSIFY = Classify()
-TASKS: tuple[Task, ...] = (CLASSIFY, SegmentMasks(), DetectBoxes(), Restore())
+TASKS: tuple[Task, ...] = (CLASSIFY, Multilabel(), Regress(), SegmentMasks(), DetectBoxes(), Restore())
 
 
 def task_named(name: str | None) -> SupervisedTask:
@@ -27,9 +30,14 @@ def task_named(name: str | None) -> SupervisedTask:
     return _named(name, [task for task in TASKS if isinstance(task, SupervisedTask)])
 
 
-def task_to_fit(name: str | None) -> Classify | SelfFitting:
+def task_to_fit(name: str | None) -> LinearTask | SelfFitting:
     """Return the task that `fit --task` names."""
-    return _named(name, [task for task in TASKS if isinstance(task, Classify | SelfFitting)])
+    return _named(name, [task for task in TASKS if isinstance(task, LinearTask | SelfFitting)])
+
+
+def linear_task(name: str) -> LinearTask:
+    """Return the task that some labels were read for, or that a model's readout answers."""
+    return _named(name, [task for task in TASKS if isinstance(task, LinearTask)])
 
 
 def _named(name: str | None, tasks: list[AnyTask]) -> AnyTask:
@@ -40,7 +48,7 @@ def _named(name: str | None, tasks: list[AnyTask]) -> AnyTask:
 
 
 def task_of(model: ModelName) -> Task:
-    """Return the task that a model was trained for. One without a network for another task is a classifier."""
+    """Return the task that a model was trained for. Any linear task can open and apply the model of another."""
     if not (isinstance(model, str | Path) and (path := Path(model).expanduser() / RECORD).is_file()):
         return CLASSIFY
     by_kind = {net.kind: task for task in TASKS for net in task.nets}

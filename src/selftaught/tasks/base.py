@@ -28,6 +28,7 @@ class Written:
     images: int
     counts: Counter[str]  # images with each label
     skipped: list[Skipped]
+    unfamiliar: int | None = None  # images, if the model can tell
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class Assessment:
     metrics: dict[str, Any] = field(default_factory=dict)  # fields of the command's result
     section: Section = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+    left_out: list[Skipped] = field(default_factory=list)  # readable test images that would mislead
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A guard may hold some `labels` out of fine-tuning, and undo one that did harm. This one does neither."""
+
+    labels: Split
+    train: Split
+    held_out: Split | None = None
+
+    def keep_the_better(self, tuned: Model, before: Model, run: Run) -> str:
+        """Put the model from `before` in place of a tuned one that does worse, and return the reason; or else ""."""
+        return ""
 
 
 class Task(ABC):
@@ -78,6 +93,10 @@ class SupervisedTask(Task, Generic[AnyLabels]):
     @abstractmethod
     def load(self, model: Model, train: AnyLabels, test: AnyLabels | None, request: Any, run: Run) -> tuple[Split, Any]:
         """Decode the training images for `model`, less copies of test images. The test set is returned beside them."""
+
+    def guard(self, train: Any, run: Run) -> Guard:
+        """Return what keeps fine-tuning on these labels from doing harm."""
+        return Guard(train, train)
 
     @abstractmethod
     def with_head(self, model: Model, settings: Any, train: Any) -> Finetune:

@@ -1,8 +1,9 @@
-"""Images with one class each, and a classifier's predictions for them."""
+"""Images that are labelled as a whole, and a model's predictions for them."""
 
 import copy
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,15 +20,17 @@ from selftaught.evaluation import FewLabels, Scores, few_label_curve, fit_ridge,
 from selftaught.evaluation.duplicates import Pictures, copy_units
 from selftaught.evaluation.splits import draw_per_class, group_units
 from selftaught.model import Model
+from selftaught.nets.readouts import Readout
 from selftaught.reporting import sections
 from selftaught.tasks.splits import COPY_OF_TEST, Split, keep_out, left_out, named, store_like
 
+PROBE_LABELS = 3000  # enough to start a classifier from
 TWO_LABELS = "Copies of one picture under different labels"
 
 
 @dataclass(frozen=True)
 class Labelled(Split[Labels]):
-    """Decoded images with one class each."""
+    """Decoded images with one class each, or with values."""
 
     @classmethod
     def of(cls, labels: Labels, like: Store, test: Labels | None = None) -> "Labelled":
@@ -55,7 +58,7 @@ class Labelled(Split[Labels]):
     def digest(self) -> str:
         labels = self.labels
         groups = labels.stated_groups.tolist()
-        content = self.store.digest, self.rows.tolist(), labels.classes, labels.targets.tolist(), groups
+        content = self.store.digest, self.rows.tolist(), labels.classes, labels.content(), groups
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     def summary(self) -> str:
@@ -65,11 +68,8 @@ class Labelled(Split[Labels]):
         return f"{len(self):,} labels of {len(counts)} classes: {listed}"
 
     def with_every_class(self) -> "Labelled":
-        """Return these labels, or refuse them if a class has lost all its images."""
-        missing = ", ".join(
-            name for number, name in enumerate(self.labels.classes) if number not in self.labels.targets
-        )
-        require(not missing, f"No usable image is left for the class {missing!r}. Label another, or drop the class.")
+        """Return these labels, or refuse them if too little is left of a class or a column."""
+        self.labels.require_learnable()
         return self
 
     def per_class(self, count: int) -> "Labelled":
@@ -86,30 +86,39 @@ class Labelled(Split[Labels]):
         return model.features([torch.from_numpy(found.vectors)], model.head)
 
     def predict(self, model: Model) -> "LabelledPredictions":
-        """Classify the files themselves, so that `predict` gives the very same answers."""
-        logits = model.features([self.features(model)], model.classifier)
-        return LabelledPredictions(self, logits.softmax(1).numpy())
+        """Answer for the files themselves, so that `predict` gives the very same answers."""
+        assert model.readout
+        scores = model.features([self.features(model)], model.classifier)
+        return LabelledPredictions(self, model.readout, model.readout.activate(scores).numpy())
 
 
 @dataclass(frozen=True)
 class LabelledPredictions:
-    """A classifier's probabilities for images whose labels it did not learn from."""
+    """A model's outputs for images whose labels it did not learn from. `hits` and what follows are for classes."""
 
     data: Labelled
-    probabilities: np.ndarray  # (N, classes)
+    readout: Readout
+    outputs: np.ndarray  # (N, names): probabilities, or values
+
+    @cached_property
+    def answers(self) -> dict[str, np.ndarray]:
+        """These are the readout's answers, by name."""
+        return {name: each.numpy() for name, each in self.readout.decide(torch.from_numpy(self.outputs)).items()}
 
     @property
     def hits(self) -> np.ndarray:
         """Each image has 1 if it is classified rightly, and 0 if not."""
-        return (self.probabilities.argmax(1) == self.data.labels.targets).astype(float)
+        return (self.answers["label"] == self.data.labels.targets).astype(float)
 
     @property
     def scores(self) -> Scores:
-        return score(self.probabilities.argmax(1), self.data.labels.targets, self.data.labels.classes)
+        return score(self.answers["label"], self.data.labels.targets, self.data.labels.classes)
 
     def section(self, on: str = "test images") -> sections.Section:
         """Return the scores and the mistakes for the report, which calls the images `on`."""
-        return sections.of_predictions(self.data.labels, self.probabilities, self.data.store, self.data.rows, on)
+        # The report takes the likeliest class, which under a threshold need not be the label.
+        decided = self.outputs * (self.answers["label"][:, None] == np.arange(self.outputs.shape[1]))
+        return sections.of_predictions(self.data.labels, decided, self.data.store, self.data.rows, on)
 
 
 def as_listed(files: Files) -> np.ndarray:
@@ -132,7 +141,7 @@ def contradicted(labels: Labels, pictures: Pictures) -> np.ndarray:
 def usable(labels: Labels, pictures: Pictures, test: Pictures | None) -> tuple[np.ndarray, list[Skipped]]:
     """Tell which labels to keep, and list the rest: copies of `test` images, and pictures that have two labels."""
     copies = keep_out(pictures, test, "labelled") if test else np.zeros(len(labels), bool)
-    unsure = contradicted(labels, pictures) & ~copies
+    unsure = contradicted(labels, pictures) & ~copies & labels.exclusive
     kept = ~copies & ~unsure
     names = labels.files.take(unsure)
     require(kept.any(), f"{TWO_LABELS} are all that is left: {named(names)}. Give each picture one label.")
@@ -153,6 +162,12 @@ def with_probe(model: Model, features: Tensor, train: Labelled) -> Model:
     model = copy.deepcopy(model)
     model.set_classes(train.labels.classes, *fit_ridge(features, train.targets, len(train.labels.classes)))
     return model
+
+
+def probed(model: Model, train: Labelled) -> Model:
+    """Return a copy of `model` under a linear probe, fitted to a sample of the labels that keeps it quick."""
+    some = train.per_class(max(2, PROBE_LABELS // len(train.labels.classes)))
+    return with_probe(model, some.features(model), some)
 
 
 def few_label_curves(encoders: dict[str, Model], train: Labelled, test: Labelled) -> dict[str, list[FewLabels]]:

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from selftaught.console import say
 from selftaught.evaluation import fit_ridge
 from selftaught.evaluation.comparison import balanced_mean
 from selftaught.evaluation.splits import assign_folds
-from selftaught.model import Model
-from selftaught.tasks.labelled import Labelled
+from selftaught.model import Model, save
+from selftaught.runs.folder import Run
+from selftaught.tasks.base import Guard
+from selftaught.tasks.label_order import keep_label_order
+from selftaught.tasks.labelled import Labelled, probed
 
 ENOUGH = 300  # labels, from which some can be spared
 HELD_OUT = (50, 1000)  # a tenth of the labels, within these bounds
@@ -19,7 +23,7 @@ FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Safeguard:
+class Safeguard(Guard):
     """A safeguard divides `labels` into those to train on, and any that are held out to judge the result."""
 
     labels: Labelled
@@ -36,6 +40,21 @@ class Safeguard:
         if not wanted / 2 <= held.sum() <= 2 * wanted:  # a few large groups
             return cls(labels, labels)
         return cls(labels, labels.take(np.flatnonzero(~held)), labels.take(np.flatnonzero(held)))
+
+    @classmethod
+    def for_run(cls, labels: Labelled, run: Run) -> "Safeguard":
+        """Divide the labels. A run that a release up to 0.3.0 began has trained on them all, so it holds none out."""
+        guard = cls.of(labels) if keep_label_order(run) else cls(labels, labels)
+        if guard.held_out:
+            say(f"{len(guard.held_out):,} of them are held out, to check that fine-tuning does no harm.")
+        return guard
+
+    def keep_the_better(self, tuned: Model, before: Model, run: Run) -> str:
+        if objection := run.choose("objection", lambda: self.objection(tuned, before)):
+            run.begin()  # the choice is written first, since the fine-tuned weights are about to go
+            tuned.load_state_dict((probed(before, self.labels) if self.held_out else before).state_dict())
+            save(tuned, run.folder)
+        return objection
 
     def objection(self, tuned: Model, probe: Model) -> str:
         """Return the figures by which the fine-tuned model does worse than the probe, or "" if it does not."""

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
@@ -32,6 +32,7 @@ class Labels:
     targets: np.ndarray  # (N,) index into classes
     groups: np.ndarray  # (N,) the group's name, or "" for an image on its own
     inferred: bool = False  # the named groups are from a column such as patient_id, which no flag named
+    task: str = field(default="classify", kw_only=True)  # that they were read for
 
     def __len__(self) -> int:
         return len(self.files)
@@ -53,6 +54,15 @@ class Labels:
     def only(self, read: Files) -> Self:
         """Return the labels of the files in `read`, which are those that could be decoded."""
         return replace(self.take(np.flatnonzero(np.isin(self.files.names, read.names))), files=read)
+
+    def content(self) -> list:
+        """List what is to be learned of each image, for a digest."""
+        return self.targets.tolist()
+
+    def require_learnable(self) -> None:
+        """Refuse these labels if a class has lost all its images."""
+        missing = ", ".join(name for number, name in enumerate(self.classes) if number not in self.targets)
+        require(not missing, f"No usable image is left for the class {missing!r}. Label another, or drop the class.")
 
 
 AnyLabels = TypeVar("AnyLabels", bound=Labels)
@@ -90,7 +100,10 @@ def read_splits(
 
 
 def kept_apart(
-    read: Callable[[str | Path, Sequence[str] | None], AnyLabels], train: str | Path, test: str | Path | None, hints: Hints
+    read: Callable[[str | Path, Sequence[str] | None], AnyLabels],
+    train: str | Path,
+    test: str | Path | None,
+    hints: Hints,
 ) -> tuple[AnyLabels, AnyLabels | None]:
     """Do what `read_splits` does for labels of any kind. `read` takes a source, and the training labels' classes."""
     train_labels = read(train, None)

@@ -90,7 +90,9 @@ def find_columns(
         if not labels and group is not None and all(mark(cell_at(cells, group)) is not None for _, cells in rows):
             group = None  # among columns of 0 and 1, lesion or slide is a class
     require(path not in labels, f"In {sheet}, {header[path]} cannot be both the path and the label. {names.listed}")
-    others = [place for place, name in enumerate(names.keys) if not ASIDE.fullmatch(name) and place not in (path, group)]
+    others = [
+        place for place, name in enumerate(names.keys) if not ASIDE.fullmatch(name) and place not in (path, group)
+    ]
     labels = labels or (_fitting_columns(names, rows, others, fits) if fits else _one_hot_columns(names, rows, others))
     return Columns(path, list(dict.fromkeys(labels)), group)
 

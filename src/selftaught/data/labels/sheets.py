@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from selftaught.console import say
 from selftaught.data.files import Files
+from selftaught.data.labels.cells import Row
 from selftaught.data.labels.columns import Columns, cell_at, find_columns, key, mark, names_a_file
 from selftaught.data.labels.header import Table, read_table
-from selftaught.data.labels.cells import Row
 from selftaught.data.labels.hints import NO_GROUPS, Hints
 from selftaught.data.labels.listing import Listing
 from selftaught.data.labels.names import DOUBTFUL, NO_LABEL, placeholders

@@ -41,10 +41,22 @@ class Values(Labels):
     def take(self, rows: np.ndarray) -> Self:
         return replace(super().take(rows), values=self.values[rows])
 
+    def content(self) -> list:
+        return self.values.tolist()
+
+    def require_learnable(self) -> None:
+        """Refuse these labels if a column holds one value throughout."""
+        advice = "Label images that differ in it, or choose other columns with --label-column."
+        for name, column in zip(self.classes, self.values.T, strict=True):
+            found = np.unique(column[~np.isnan(column)])
+            held = f"is {found[0]:g} for every" if len(found) else "is blank for every"
+            require(len(found) > 1, f"{name} {held} usable image, so there is nothing to learn. {advice}")
+
 
 class Cells(NamedTuple):
     """This says what the cells of a task's columns hold."""
 
+    task: str
     parse: Callable[[str], float | None]  # None for a cell that holds something else
     advice: str  # for such a cell
     kinds: Callable[[np.ndarray], np.ndarray]  # from values to the `targets` of `Values`
@@ -80,14 +92,16 @@ def read_values(source: str | Path, names: Sequence[str] | None, hints: Hints, c
     groups = [unicodedata.normalize("NFC", group) for group in listing.groups]
     groups = groups if hints.ungrouped else complete_groups(sheet, listing.files, groups)
     kinds = np.unique(cells.kinds(values), return_inverse=True)[1]
-    return Values(listing.files, names, kinds, np.array(groups, dtype=str), inferred, values=values)
+    return Values(listing.files, names, kinds, np.array(groups, dtype=str), inferred, task=cells.task, values=values)
 
 
 def _require_plain_commas(sheet: Path, cells: list[str]) -> None:
     """Refuse 1,250 unless another cell, such as 0,5, shows that the comma is a decimal one."""
     commas = [cell for cell in cells if "," in cell]
     if commas and all(map(THOUSANDS.fullmatch, commas)):
-        raise UserError(f"In {sheet}, the comma of {commas[0]} may mark thousands or decimals. Drop it, or use a point.")
+        raise UserError(
+            f"In {sheet}, the comma of {commas[0]} may mark thousands or decimals. Drop it, or use a point."
+        )
 
 
 def _mark(cell: str) -> float | None:
@@ -112,5 +126,7 @@ def _bin(values: np.ndarray) -> np.ndarray:
     return (BINS * ranks / len(values)).astype(int)
 
 
-MARKED = Cells(_mark, "Give each label a column of 1, 0, or a blank where it is not known.", _rarest_label)
-NUMBERS = Cells(_number, "--task regress needs numbers: write grades as 0, 1, 2 and so on, in order.", _bin)
+MARKED = Cells(
+    "multilabel", _mark, "Give each label a column of 1, 0, or a blank where it is not known.", _rarest_label
+)
+NUMBERS = Cells("regress", _number, "--task regress needs numbers: write grades as 0, 1, 2 and so on, in order.", _bin)
