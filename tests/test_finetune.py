@@ -32,7 +32,7 @@ def test_a_new_process_gives_the_same_accuracy(run, train, tmp_path):
     words = [sys.executable, "-m", "selftaught", "predict", tmp_path / "run", noisy, "--out", tmp_path / "p.csv"]
     subprocess.run(words, check=True, capture_output=True)
     rows = read_rows(tmp_path / "p.csv")
-    assert list(rows[0]) == ["path", "label", "confidence", *(f"p_{name}" for name in CLASSES)]
+    assert list(rows[0]) == ["path", "label", "confidence", *(f"p_{name}" for name in done.classes)]
     assert all(1 / 3 <= float(r["confidence"]) <= 1 for r in rows)
     assert np.mean([row["path"].startswith(row["label"]) for row in rows]) == done.accuracy == 30 / 34
     assert done.recall == {"across": 1, "down": 10 / 14, "spots": 1}

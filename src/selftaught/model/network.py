@@ -321,7 +321,7 @@ class Model(nn.Module):
         return self._from_summaries(files, self.adapter, self.width) if self.adapter else self.summaries(files)
 
     def _from_summaries(self, files: Files, function: Callable[[Tensor], Tensor], width: int) -> Embeddings:
-        """Collect the `width` numbers that `function` makes of each summary. Summaries are wide, so it goes in parts."""
+        """Collect the `width` numbers that `function` makes of each summary. As those are wide, it goes in parts."""
         key = self.cache_key()
         vectors = table(len(files), width)
         names, skipped = [files.names[:0]], list(files.skipped)

@@ -53,8 +53,8 @@ class Recall:
         most = math.floor(100 * promised_by(have)) / 100
         require(
             have >= need,
-            f"A recall of {self.wanted:g} needs at least {need:,} labels of {self.name} that can be held out, and there "
-            f"are {have:,}. Label {need - have:,} more" + f", or ask for at most {most:g}" * (most > 0) + ".",
+            f"A recall of {self.wanted:g} needs at least {need:,} labels of {self.name} that can be held out, and "
+            f"there are {have:,}. Label {need - have:,} more" + f", or ask for at most {most:g}" * (most > 0) + ".",
         )
 
     def readout(self, held_out: Repeats) -> OneClass:
@@ -82,9 +82,7 @@ class Recall:
 
     def text(self, section: dict[str, Any], on: str) -> str:
         """Say what the threshold promises and what it costs."""
-        caught, cost = (
-            "none" if share is None else f"{share:.1%}" for share in map(section.get, ("recall", "false_alarms"))
-        )
+        caught, cost = ("none" if section[key] is None else f"{section[key]:.1%}" for key in ("recall", "false_alarms"))
         return (
             f"An image is called {self.name} from a probability of {section['value']:.3g}. From {section['labels']:,} "
             f"labels, that is {CONFIDENCE:.0%} sure to catch {100 * self.wanted:g}% of new ones. Of the {on} it "

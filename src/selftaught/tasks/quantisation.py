@@ -53,7 +53,7 @@ def measure(model: Model, sessions: list[Any], files: Files, test: Labels | None
 
 
 def _outputs(model: Model, sessions: list[Any], files: Files) -> tuple[np.ndarray, list[dict[str, np.ndarray]]]:
-    """Return the rows that could be read, and each session's outputs. An image goes alone, as a batch shares a scale."""
+    """Return the rows that could be read, and each session's outputs. Images go singly: a batch shares a scale."""
     read = partial(model.preprocessing.pixels.read, side=model.preprocessing.input_shape)
     skipped: list[Skipped] = []
     rows = []

@@ -38,6 +38,8 @@ class Regress(LinearTask):
         labels = read_values(source, names, hints, NUMBERS)
         columns = ", ".join(labels.classes)
         require(len(labels.classes) == 1, f"--task regress learns one column. Name it with --label-column: {columns}.")
+        varies = names is None or np.ptp(labels.values) > 0
+        require(varies, f"Every image in {source} has the same {columns}, so R2 cannot be measured on them.")
         return labels
 
     def summary(self, train: Any) -> str:
