@@ -17,7 +17,7 @@ from timing import command, header, row, scratch
 import selftaught
 from selftaught.data.tables import write_csv
 
-MOST_TESTS = 2000
+MOST_TESTS = 1000
 RARE = 0.05  # the share of its images that a rare class keeps
 
 

@@ -34,16 +34,17 @@ def main():
     paths = [paths[number] for number in np.random.default_rng(0).permutation(len(paths))[: args.count]]
     labels = np.array([path.parent.name for path in paths])
 
+    on_gpu = ten_lines.DEVICE == "cuda"  # there timm runs in bf16 too, as its users would have it
     header("Encoder", "Pixels", "selftaught", "timm", "Times", "Ten labels a class: selftaught", "timm")
     for name, size in itertools.product(args.backbones, args.sizes):
         model, net = open_model(f"public:{name}", None, size), ten_lines.network(name, size)
         model.precision = "bf16"
         with scratch():
             model.embed(paths[:16])  # neither side's first call counts
-            ten_lines.features(net, paths[:16], size)
+            ten_lines.features(net, paths[:16], size, on_gpu)
         with scratch():
             ours, found = timed(model.embed, paths)
-        theirs, features = timed(ten_lines.features, net, paths, size)
+        theirs, features = timed(ten_lines.features, net, paths, size, on_gpu)
         rates = (f"{len(paths) / seconds:,.1f}" for seconds in (ours, theirs))
         scores = (f"{few_label_accuracy(each, labels):.1f}" for each in (found.vectors, features))
         row(f"`{name}`", size, *rates, f"{theirs / ours:.2f}", *scores)

@@ -29,11 +29,11 @@ def network(name="vit_small_patch14_dinov2", size=224):
 
 
 @torch.no_grad()
-def features(net, paths, size=224):
-    """On a CPU it runs in fp32. On a GPU it runs in bf16, with a loader worker on every core."""
+def features(net, paths, size=224, bf16=False):
+    """On a GPU there is a loader worker on every core. On a CPU the network needs the cores itself."""
     on_gpu = DEVICE == "cuda"
     loading = {"batch_size": 128, "num_workers": torch.get_num_threads(), "pin_memory": True} if on_gpu else {}
-    with torch.autocast(DEVICE, torch.bfloat16, enabled=on_gpu):
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
         batches = DataLoader(Pictures(paths, size), **{"batch_size": 16} | loading)
         return torch.cat([net(batch.to(DEVICE, non_blocking=True)) for batch in batches]).float().cpu().numpy()
 

@@ -158,6 +158,7 @@ def test_other_labels_and_predictions_cost_no_pass_over_the_pool(passes, train, 
     assert sum(passes) <= 12 + 10  # the baseline's new labels, and the batches that time the encoder
     passes.clear()
     assert selftaught.predict(tmp_path / "run", train, tmp_path / "p.csv").images == 60 and not passes
+    assert selftaught.evaluate(tmp_path / "run", test=train).test_images == 60 and not passes
 
 
 def test_labels_of_pure_noise_score_as_chance(stand_in, tmp_path):
@@ -230,6 +231,27 @@ def test_a_plan_fits_its_time_whatever_the_folder(demand, pace):
     plan = make_plan(rungs, demand, 3, 160, None)
     (rung,) = (rung for rung in rungs if rung[:2] == (plan.backbone, plan.size))
     assert (plan.pool + plan.views) * rung.seconds + (plan.labels + plan.tests) * (rung.seconds + rung.extra) < 176
+
+
+def test_added_images_join_the_pool():
+    rungs = [Rung("small", 224, 0.1, 0, 600)]
+    first = make_plan(rungs, Demand(300, 50), 3, 160, None)
+    assert (first.pool, make_plan(rungs, Demand(500, 50), 3, 160, first).pool) == (300, 500)
+
+
+def test_without_the_larger_encoders_weights_the_smaller_one_serves(stand_in, train, tmp_path, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr("selftaught.training.foundation.LARGER", {FOUNDATION: ("vit_base_patch14_dinov2", 1)})
+    monkeypatch.setattr(timm, "create_model", lambda name, **rest: 1 / 0 if "base" in name else create(name, **rest))
+    assert selftaught.adapt(train / "down", tmp_path, size=28, minutes=10).backbone == FOUNDATION
+
+
+def test_bf16_stays_near_fp32_and_has_a_cache_of_its_own(stand_in, train, monkeypatch):
+    monkeypatch.setattr("selftaught.model.network.best_precision", lambda device: "bf16")
+    model = selftaught.load(f"public:{FOUNDATION}")
+    exact = model.embed(sorted(train.glob("*/*"))[:2]).vectors
+    model.precision = "bf16"
+    assert 0 < np.linalg.norm(model.embed(sorted(train.glob("*/*"))[:2]).vectors - exact) < 0.03 * np.linalg.norm(exact)
 
 
 def test_offline_the_error_says_how_to_go_on(train, tmp_path, monkeypatch, refusal):

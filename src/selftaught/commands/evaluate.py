@@ -41,6 +41,8 @@ from selftaught.tasks.label_order import in_neutral_order
 from selftaught.tasks.labelled import units_of, usable
 from selftaught.tasks.splits import left_unscored, unseen
 
+THUMBNAILS = 32  # pixels; enough to find copies
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -164,6 +166,10 @@ def _probes(x: Tensor, train: Labels, units: np.ndarray, test_x: Tensor, test_y:
 
 def _read(model: Model, labels: Labels, every_stage: bool) -> tuple[Labels, list[Tensor], Pictures]:
     """Return the labels that can be read, their images' features (then each stage's), and their pictures."""
+    if not every_stage and model.cache_key():  # other commands may have paid for this pass already, or will want it
+        store = open_store(labels.files, THUMBNAILS, model.preprocessing.pixels)
+        vectors = model.vectors(store.files).require_all(store.files).vectors
+        return labels.only(store.files), [torch.from_numpy(vectors)], Pictures.of(store)
 
     def parts(x: Tensor) -> list[Tensor]:
         vectors = output_and_stages(model.backbone, model.prepare(x)) if every_stage else [model(x)]

@@ -36,7 +36,7 @@ class VectorCache:
                         if zlib.crc32(data) == checksum and len(data) == 4 * width:
                             vectors[row, end - width : end] = np.frombuffer(data, np.float32)
                             has[row] = True
-        return found.all(0)
+        return np.asarray(found.all(0))
 
     def make_room(self, count: int) -> None:
         """Delete the least recently used of the cache, as far as so many more vectors need."""

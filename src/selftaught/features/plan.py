@@ -37,6 +37,7 @@ class Plan:
     """The work that fits a budget. A run stores its plan, so resuming repeats every choice that the clock made."""
 
     minutes: float
+    folder: int  # images that the pool was chosen from
     backbone: str
     size: int
     pool: int
@@ -44,15 +45,17 @@ class Plan:
     labels: int
     tests: int
 
+    def rung_among(self, rungs: list[Rung]) -> Rung:
+        """Return the rung that this plan is for, or the cheapest if none matches."""
+        return next((rung for rung in rungs if (rung.backbone, rung.size) == (self.backbone, self.size)), rungs[0])
+
 
 def make_plan(rungs: list[Rung], demand: Demand, minutes: float, seconds: float, earlier: Plan | None) -> Plan:
     """Plan the highest of `rungs`, which come cheapest first, that `seconds` allow. Earlier work is free."""
-    if earlier and minutes <= earlier.minutes:  # the labels have changed, or the test images
-        rung = next(
-            (rung for rung in rungs if (rung.backbone, rung.size) == (earlier.backbone, earlier.size)), rungs[0]
-        )
-        plan = _plan_on(rung, demand, minutes, seconds, None)
-        return replace(earlier, labels=max(plan.labels, earlier.labels), tests=max(plan.tests, earlier.tests))
+    if earlier and minutes <= earlier.minutes:  # the labels, the test images or the folder have changed
+        plan = _plan_on(earlier.rung_among(rungs), demand, minutes, seconds, None)
+        grown = ("labels", "tests") if demand.pool == earlier.folder else ("labels", "tests", "folder", "pool", "views")
+        return replace(earlier, **{name: max(getattr(plan, name), getattr(earlier, name)) for name in grown})
     plans = [_plan_on(rung, demand, minutes, seconds, earlier) for rung in rungs]
     most_labels = max(plan.labels for plan in plans)  # no unlabelled image is worth a label
     able = [(plan, rung) for plan, rung in zip(plans, rungs, strict=True) if plan.labels == most_labels]
@@ -70,7 +73,7 @@ def seconds_for(rung: Rung, demand: Demand) -> float:
 
 def _plan_on(rung: Rung, demand: Demand, minutes: float, seconds: float, earlier: Plan | None) -> Plan:
     same = earlier and (earlier.backbone, earlier.size) == (rung.backbone, rung.size)
-    paid = earlier if earlier and same else Plan(0, "", 0, 0, 0, 0, 0)
+    paid = earlier if earlier and same else Plan(0, 0, "", 0, 0, 0, 0, 0)
     each = rung.seconds + rung.extra
     labels = min(demand.labels, paid.labels + math.floor(LABELS_SHARE * seconds / each))
     tests = min(demand.tests, paid.tests + math.floor(TEST_SHARE * seconds / each))
@@ -78,4 +81,4 @@ def _plan_on(rung: Rung, demand: Demand, minutes: float, seconds: float, earlier
     passes = max(0, math.floor(left / rung.seconds) - WORD_IMAGES) + paid.pool + paid.views
     views = min(MOST_VIEWS, demand.pool, max(8, math.floor(VIEWS_SHARE * passes)))
     pool = min(MOST_IMAGES, demand.pool, max(views, WORD_IMAGES, passes - views))
-    return Plan(minutes, rung.backbone, rung.size, pool, views, labels, tests)
+    return Plan(minutes, demand.pool, rung.backbone, rung.size, pool, views, labels, tests)

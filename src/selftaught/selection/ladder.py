@@ -76,6 +76,7 @@ class Ladder(Route):
         if not (self.run.folder / "model.json").exists():  # whatever happens next, there is a model to use
             first = candidates[0].model(folds.all_labels)
             first.note_labelled(train.labels.files)
+            first.labelled |= train.marks()
             save(first, self.run.folder)
         if plan.backbone != frozen.architecture.name:  # or its gain would be credited to the unlabelled images
             candidates.append(Frozen(Encoder("larger", _title(plan.backbone), plain, "trained", train)))
@@ -85,9 +86,7 @@ class Ladder(Route):
             model, pool.take(np.arange(len(pool))[: plan.views]), self.deadline, 0, plan.views
         )
         pairs = changed_pairs(model, some, summaries, changes)
-        rung = next(
-            (rung for rung in self.rungs if (rung.backbone, rung.size) == (plan.backbone, plan.size)), self.rungs[0]
-        )
+        rung = plan.rung_among(self.rungs)
         reserve = RESERVE + len(self.test or ()) * (rung.seconds + rung.extra)
         self.files, self.summaries = summarise_pool(model, pool, self.deadline, reserve, plan.views)
         self.images = len(self.files)

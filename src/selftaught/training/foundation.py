@@ -117,13 +117,17 @@ class Foundation:
         return rungs
 
     def plan(self, run: Run, rungs: list[Rung], demand: Demand, budget: Budget, reserve: float) -> Plan:
-        """Return the run's plan for this budget, less `reserve` seconds. More minutes extend an earlier plan."""
+        """Return the run's plan for this budget, less `reserve` seconds. More minutes extend an earlier plan.
+
+        Only a budget that the user has given reaches a larger encoder, which costs a download and slows predictions.
+        """
         minutes = budget.minutes or budget.limit
         earlier = Plan(**stored) if (stored := run.record["chosen"].get("plan")) else None
         again = run.record["chosen"].get("demand") != list(demand) or not earlier or minutes > earlier.minutes
         run.choose("demand", lambda: list(demand), again=True)
 
         def best(able: list[Rung]) -> dict:
+            able = able if budget.minutes else [rung for rung in able if rung.backbone == able[0].backbone]
             plan = make_plan(able, demand, minutes, max(0.0, budget.seconds_left() - reserve), earlier)
             if self._can_get(plan.backbone):
                 return asdict(plan)
