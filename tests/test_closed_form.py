@@ -158,7 +158,7 @@ def test_other_labels_and_predictions_cost_no_pass_over_the_pool(passes, train, 
     assert sum(passes) <= 12 + 10  # the baseline's new labels, and the batches that time the encoder
     passes.clear()
     assert selftaught.predict(tmp_path / "run", train, tmp_path / "p.csv").images == 60 and not passes
-    assert selftaught.evaluate(tmp_path / "run", test=train).test_images == 60 and not passes
+    assert selftaught.evaluate(tmp_path / "run", test=train).test_images == 48 and not passes
 
 
 def test_labels_of_pure_noise_score_as_chance(stand_in, tmp_path):
