@@ -165,6 +165,18 @@ def same_weights(first, second):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
+def write_video(path, frames, rate=15, title="", **options):
+    av = pytest.importorskip("av")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", options=options) as container:
+        container.metadata["title"] = title
+        stream = container.add_stream("mpeg4", rate=rate, width=32, height=32, bit_rate=10**6, options={"bf": "2"})
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray((255 * frame).astype(np.uint8), "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
 def write_labels(path, rows, header=("path", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

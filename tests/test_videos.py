@@ -4,23 +4,12 @@ import av
 import numpy as np
 import pytest
 import torch
-from samples import SHARED, moving_spot, pattern, write_classes, write_image
+from samples import SHARED, moving_spot, pattern, write_classes, write_image, write_video
 
 import selftaught
 from selftaught.data.clips import Clips, find_frames
 from selftaught.data.formats import videos
 from selftaught.data.store import open_store
-
-
-def write_video(path, frames, rate=15, title="", **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(path, "w", options=options) as container:
-        container.metadata["title"] = title
-        stream = container.add_stream("mpeg4", rate=rate, width=32, height=32, bit_rate=10**6, options={"bf": "2"})
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray((255 * frame).astype(np.uint8), "rgb24")))
-        container.mux(stream.encode())
-    return path
 
 
 def brightening(count):
