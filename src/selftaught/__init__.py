@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from selftaught.errors import UserError
 
 if TYPE_CHECKING:
+    from selftaught.classifier import Classifier
     from selftaught.commands.adapt import adapt
     from selftaught.commands.cache import cache
     from selftaught.commands.demo import demo
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from selftaught.model import Model, load
 
 __all__ = [
+    "Classifier",
     "Model",
     "UserError",
     "adapt",
@@ -57,7 +59,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'selftaught' has no attribute {name!r}")
-    home = "model" if name in ("Model", "load") else f"commands.{name}"
+    home = {"Classifier": "classifier", "Model": "model", "load": "model"}.get(name, f"commands.{name}")
     return getattr(import_module(f"selftaught.{home}"), name)
 
 

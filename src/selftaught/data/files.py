@@ -33,6 +33,7 @@ UNREAD = (  # images all the same, so they are named
 )
 NOT_THE_USERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "DICOMDIR")
 MADE = ".selftaught-made.json"  # lists the pictures below its folder that `predict` wrote
+LISTED = ".selftaught-list"  # ends a file of a folder and then the names of images in it, with NUL between them
 RARE = (ARRAYS, *TIFF_SUFFIXES)
 
 
@@ -177,6 +178,9 @@ def find_images(path: str | Path, also: tuple[str, ...] = ()) -> Files:
     is_url = re.match(r"\w{2,}:/", str(path))  # which may hold a password, so it is not repeated
     require(root.exists() or not is_url, "Only pretrain reads from a URL. Give the path of a folder of images.")
     require(root.exists(), f"{root} does not exist. Give the path of a folder of images.")
+    if root.suffix == LISTED:
+        folder, *names = root.read_bytes().split(b"\0")
+        return Files(Path(os.fsdecode(folder)), np.array(names))
     files = Files.of(root.parent, _in_pages(root.parent, [root.name])) if root.is_file() else scan(root, also)
     if files.skipped and not len(files):
         raise files.none_readable(files.skipped)
