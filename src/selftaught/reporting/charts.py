@@ -1,11 +1,14 @@
-"""This module lays out line charts for the templates to draw as SVG."""
+"""This module lays out charts for the templates to draw as SVG."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Run = dict[str, Any]
+import numpy as np
+
+from selftaught.reporting.headline import Run, headline_of
+
 LEFT, RIGHT, TOP, BOTTOM = 44, 324, 10, 166  # the plot, within a view of 340 x 204
 MEASURES = {
     "loss": ("Loss", "Lower is better."),
@@ -27,6 +30,7 @@ class Series(NamedTuple):
     colour: int
     points: list[tuple[float, float, float]]  # x, y and the error of y
     dashed: bool = False
+    style: str = "line"  # or "dots" for a cloud, or "mark" for the point that the reader should find
 
 
 @dataclass(frozen=True)
@@ -58,19 +62,62 @@ def of_training(runs: list[Run], measures: Iterable[str] = MEASURES) -> list[Cha
     return charts
 
 
-def of_labels(runs: list[Run]) -> Chart | None:
-    """Return the chart of accuracy against labels per class, or None if no run measured it."""
+def of_labels(run: Run) -> Chart | None:
+    """Return the chart of accuracy against labels for each class, or None if the run did not measure it."""
+    curves = run.get("curves") or {}
+    headline = headline_of(run)
+    if not curves or (headline and headline.on != "test images" and "rivals" not in run):
+        return None  # up to 0.3.0, fit drew it from one fold, where it strayed far from the headline
+    names = {"before": "without your unlabelled images", "after": "with them"}
     series = [
         Series(
-            f"{run['name']}, {when}" if len(runs) > 1 else f"{when} learning from your images",
-            colour,
-            [(point["labels_per_class"], point["mean"], point["std"]) for point in curve],
+            names[when] if "after" in curves else "a quick classifier, before training",
+            0 if when == "after" else -1,
+            [(point["labels_per_class"], point["mean"], point.get("error", point["std"])) for point in curve],
             dashed=when == "before",
         )
-        for colour, run in enumerate(runs)
-        for when, curve in run.get("curves", {}).items()
+        for when, curve in curves.items()
     ]
-    return _lay_out("Accuracy", "", "labels per class", series, percent=True, log=True) if series else None
+    note = "A quick classifier on each encoder's features. Whiskers show how it varies with the labels drawn."
+    if "rivals" in run:
+        note = "Each line ends at the model itself; with fewer labels, a quick classifier stands in for it. Whiskers "
+        note += "are one standard error."
+    elif headline:
+        counts = [x for line in series for x, _, _ in line.points]
+        series.append(Series("this model", 2, [(x, headline.value, 0) for x in (min(counts), max(counts))]))
+    title = "Would more labels help?"
+    return _lay_out(title, note, "labels for each class", series, percent=True, log=True)
+
+
+def of_threshold(run: Run) -> Chart | None:
+    """Return the chart of recall against false alarms, with the saved threshold marked, if the run has one."""
+    if chosen := run.get("threshold"):
+        points = [(false_alarms, recall) for _, recall, false_alarms in chosen["curve"]]
+    elif (chosen := run.get("anomaly")) and chosen.get("bad_scores") and chosen.get("good_scores"):
+        good, bad = np.array(chosen["good_scores"]), np.array(chosen["bad_scores"])
+        cuts = np.quantile(np.concatenate([good, bad]), np.linspace(0, 1, 200))
+        points = [(0, 0), *((float((good >= cut).mean()), float((bad >= cut).mean())) for cut in cuts)]
+    else:
+        return None
+    series = [
+        Series("other thresholds", 0, [(x, y, 0) for x, y in sorted(points)]),
+        Series("this model's threshold", 1, [(chosen["false_alarms"], chosen["recall"], 0)], style="mark"),
+    ]
+    title = "Share caught (recall) against false alarms"
+    return _lay_out(title, "A lower threshold catches more, and raises more alarms.", "false alarms", series, True, x="%")
+
+
+def of_estimates(run: Run) -> Chart | None:
+    """Return the chart of each estimate against the true value, if the run learned a number."""
+    if not (points := (run.get("regression") or {}).get("points")):
+        return None
+    truths = [truth for truth, *_ in points]
+    series = [
+        Series("an image", 0, [(truth, value, 0) for truth, value, _, _ in points], style="dots"),
+        Series("exact", -1, [(end, end, 0) for end in (min(truths), max(truths))], dashed=True),
+    ]
+    column = run["regression"]["column"]
+    return _lay_out("Estimate against truth", "", f"true {column}", series, percent=False, x="number")
 
 
 def of_options(axis: str, options: list[str], lines: dict[str, list[tuple[float, float, float]]]) -> Chart:
@@ -87,16 +134,26 @@ def _lay_out(
     percent: bool,
     log: bool = False,
     names: Sequence[str] = (),
+    x: str = "count",  # or "%", or "number", which need not start at 0
 ) -> Chart:
     points = [point for line in series for point in line.points]
-    xs = sorted({x for x, _, _ in points})
-    x_ticks = xs if log or names else [tick for tick in _ticks(0, max(4, xs[-1])) if tick <= xs[-1]]
+    xs = sorted({place for place, _, _ in points})
+    if log or names:
+        x_ticks = xs
+    elif x == "count":
+        x_ticks = [tick for tick in _ticks(0, max(4, xs[-1])) if tick <= xs[-1]]
+    else:
+        x_ticks = _ticks(xs[0], xs[-1])
     low = min(y - error for _, y, error in points)
     high = max(y + error for _, y, error in points)
-    y_ticks = _ticks(max(0, low), min(1, high)) if percent else _ticks(min(0, low), high)
+    if percent:
+        y_ticks = _ticks(max(0, min(low, high - 0.02)), min(1, max(high, 0.02)))
+    else:
+        y_ticks = _ticks(low if x == "number" else min(0, low), high)
+    x_text = {"count": "{:,.0f}", "%": "{:.0%}", "number": "{:g}"}[x].format
     warp: Callable[[float], float] = math.log if log else float
     first = warp(x_ticks[0])
-    span = warp(xs[-1]) - first
+    span = warp(max(xs[-1], x_ticks[-1])) - first
     scale = (BOTTOM - TOP) / (y_ticks[-1] - y_ticks[0])
 
     def across(x: float) -> float:
@@ -109,7 +166,7 @@ def _lay_out(
         title,
         note,
         x_title,
-        [(across(x), names[int(x)] if names else f"{x:,.0f}") for x in x_ticks],
+        [(across(tick), names[int(tick)] if names else x_text(tick)) for tick in x_ticks],
         [(down(y), f"{100 * y:g}%" if percent else f"{y:g}") for y in y_ticks],
         [line._replace(points=[(across(x), down(y), scale * error) for x, y, error in line.points]) for line in series],
     )
@@ -117,8 +174,8 @@ def _lay_out(
 
 def _ticks(low: float, high: float) -> list[float]:
     """Return about five round numbers that enclose `low` to `high`."""
-    low = min(low, high - 0.02)
+    low = low if high - low > 1e-9 * max(1e-20, abs(high)) else high - 0.02 * max(1, abs(high))
     rough = (high - low) / 5
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    return [round(step * number, 10) for number in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    return [float(f"{step * number:.12g}") for number in range(math.floor(low / step), math.ceil(high / step) + 1)]

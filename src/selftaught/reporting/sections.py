@@ -1,5 +1,6 @@
 """The sections of a run's report, as plain data. `report.json` keeps it, so pages need no images or model."""
 
+import hashlib
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +14,7 @@ from selftaught.data.batches import Images
 from selftaught.data.files import Skipped, sample_rows
 from selftaught.data.labels.classes import Labels
 from selftaught.data.store import Store
+from selftaught.data.survey import typical_side
 from selftaught.engine import Outcome
 from selftaught.evaluation import FewLabels, score
 from selftaught.evaluation.knn import nearest
@@ -29,7 +31,9 @@ CURVE_POINTS = 300
 MAPPED = 360
 EXAMPLES = 5
 NEIGHBOURS = 4
-MISTAKES = 9
+DETAILED = 48  # mistakes that are read again from their files, at up to DETAIL pixels
+PICTURED = 500  # the others have only their names
+DETAIL = 640
 CLASSES = 20
 SKIPPED = 500
 
@@ -95,15 +99,18 @@ def of_views(method: Method, source: Images) -> Section:
 
 
 def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows: np.ndarray, on: str) -> Section:
-    """Return a classifier's scores, confusion matrix and worst mistakes. The labelled images are `rows` of `store`."""
+    """Return a classifier's scores, confusion matrix and mistakes. The labelled images are `rows` of `store`."""
     classes, truth = labels.classes, labels.targets
     predicted = probabilities.argmax(1)
     confidence = probabilities.max(1)
     wrong = np.flatnonzero(predicted != truth)
+    wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
     trouble = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(classes))
     shown = np.sort(np.argsort(-trouble, kind="stable")[:CLASSES])
+    scored = sorted(zip(store.files.take(rows).hashes(), (classes[number] for number in truth), strict=True))
+    about = {"on": on, "images": len(labels), "classes": len(classes)}
     return {
-        "scores": asdict(score(predicted, truth, classes)) | {"on": on, "images": len(labels), "classes": len(classes)},
+        "scores": asdict(score(predicted, truth, classes)) | about | {"digest": _digest(scored)},
         "confusion": [
             {
                 "name": classes[row],
@@ -113,11 +120,25 @@ def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows
             for row in shown
         ],
         "mistakes": [
-            _picture(store, rows[row])
+            picture
             | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
-            for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:MISTAKES]
+            for row, picture in zip(wrong, pictures_to_judge(store, rows[wrong]), strict=True)
         ],
     }
+
+
+def pictures_to_judge(store: Store, rows: np.ndarray) -> list[Section]:
+    """Return each row's path and picture. The first are sharpest, and the last of very many have no picture."""
+    small = min(store.images.shape[-1], 160)
+    detail = min(DETAIL, 2 * typical_side(store.files.take(rows[:DETAILED]))) if len(rows) else 0
+    pictures: list[Section] = []
+    for place, row in enumerate(rows):
+        if place < PICTURED:
+            image = _in_detail(store, row, detail) if place < DETAILED else None
+            pictures.append({"path": store.files.name(row), "image": image} if image else _picture(store, row, small))
+        else:
+            pictures.append({"path": store.files.name(row), "image": None})
+    return pictures
 
 
 def of_curves(curves: dict[str, list[FewLabels]]) -> Section:
@@ -147,6 +168,19 @@ def _layout(features: Tensor) -> np.ndarray:
     return (xy - xy.min(0)) / (np.ptp(xy, axis=0) + 1e-12)
 
 
-def _picture(store: Store, row: int) -> Section:
-    image = thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]))
+def _picture(store: Store, row: int, side: int = 80) -> Section:
+    image = thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]), side)
     return {"path": store.files.name(row), "image": image}
+
+
+def _in_detail(store: Store, row: int, side: int) -> str | None:
+    """Read an image from its file, since the store may hold too few pixels to judge it by."""
+    try:
+        image, aspect = store.pixels.read(store.files.root / store.files.name(row), side, quick=True)
+    except Exception:  # the file has gone or changed since it was stored; decoders raise errors of many kinds
+        return None
+    return thumbnail(torch.tensor(image), aspect, side)
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]

@@ -8,6 +8,7 @@ import json
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -102,7 +103,7 @@ class Run:
     def write_report(self, verdict: str, *sections: dict[str, Any]) -> None:
         """Write `report.json` and its page."""
         report = {"format": page.FORMAT, "kind": self.record["command"], "command": self.command_line}
-        for section in ({"verdict": verdict}, *sections):
+        for section in ({"verdict": verdict, "date": date.today().isoformat()}, *sections):
             report |= section
         write_json(self.folder / "report.json", report)
         page.write_page(self.folder / "report.html", [report | {"name": self.folder.resolve().name}])

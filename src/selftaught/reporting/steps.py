@@ -1,0 +1,121 @@
+"""This module says what to do after a run, with commands that hold the run's own paths."""
+
+import re
+import shlex
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import NamedTuple, Self
+
+from selftaught.reporting.headline import Run
+
+SHEET_FLAGS = ("--path-column", "--label-column", "--group-column", "--unlabelled")
+DRAW_FLAGS = ("--labels-per-class", "--label-fraction")
+ANSWERS = {"segment": "masks", "detect": "boxes.csv"}  # what `predict` writes, where that is no CSV of images
+
+
+class Step(NamedTuple):
+    """A step is one thing that the reader might do next."""
+
+    title: str
+    reason: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Command:
+    """This is the command that made a run, as `command_line` wrote it: each flag has one value."""
+
+    words: list[str]  # before the first flag
+    flags: list[tuple[str, str]]
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        words = shlex.split(line)
+        first = list(takewhile(lambda word: not word.startswith("--"), words))
+        return cls(first, list(zip(words[len(first) :: 2], words[len(first) + 1 :: 2], strict=False)))
+
+    def __str__(self) -> str:
+        return shlex.join([*self.words, *(word for pair in self.flags for word in pair)])
+
+    @property
+    def images(self) -> str:
+        """This is the path of the images that the run learned from."""
+        return self.value("--train") if self.words[1] == "finetune" else self.words[-1]
+
+    def value(self, flag: str) -> str:
+        """Return the flag's value, or "" if it was not given."""
+        return dict(self.flags).get(flag, "")
+
+    def only(self, *flags: str) -> list[tuple[str, str]]:
+        """Return those of these flags that were given, with their values."""
+        return [pair for pair in self.flags if pair[0] in flags]
+
+    def without(self, *flags: str) -> Self:
+        return replace(self, flags=[pair for pair in self.flags if pair[0] not in flags])
+
+    def setting(self, flag: str, value: str) -> Self:
+        return replace(self, flags=[*self.without(flag).flags, (flag, value)])
+
+
+def steps_after(run: Run) -> list[Step]:
+    """List the steps that suit this run, the likeliest to pay first."""
+    command = Command.parse(run["command"])
+    if run.get("examples"):  # it read text
+        return [Step("Use it", "This writes a vector for each sentence.", _apply("embed", command, "vectors.npz"))]
+    if run["kind"] in ("pretrain", "adapt") or (run["kind"] == "distill" and not run.get("scores")):
+        return _for_encoder(command)
+    improve = _for_fit(run, command) if run["kind"] == "fit" else []
+    answers = ANSWERS.get(command.value("--task"), "predictions.csv")
+    use = _line("predict", command.value("--out"), "new-images", "--out", answers)
+    return [*improve, Step("Use it", "Put your own folder in place of new-images.", use)]
+
+
+def _for_encoder(command: Command) -> list[Step]:
+    labels = "--train", command.value("--train") or "labels.csv", "--test", command.value("--test") or "test.csv"
+    compare = _line("evaluate", command.value("--out"), *labels, "--against", "public:resnet18")
+    return [
+        Step("Label some images", "Fill in the label column of this sheet.", _apply("suggest", command, "labels.csv")),
+        Step("See whether it helped", "With labels, score it beside a model that never saw your images.", compare),
+        Step("Use it", "This writes a vector for each image.", _apply("embed", command, "vectors.npz")),
+    ]
+
+
+def _for_fit(run: Run, command: Command) -> list[Step]:
+    steps = []
+    train = command.value("--train")
+    if run.get("suspects"):
+        reason = f"Correct any of the suspect labels above that are wrong in {train}, and fit again."
+        steps.append(Step("Check the labels", reason, str(command)))
+    if drawn := command.only(*DRAW_FLAGS):
+        reason = f"{drawn[0][0]} may have left some of your labels unused. {_outlook(run)}"
+        steps.append(Step("Use all your labels", reason, str(command.without(*DRAW_FLAGS))))
+    elif train:
+        flags = [("--train", train), *command.only(*SHEET_FLAGS), ("--out", "more-labels.csv")]
+        suggest = Command(["selftaught", "suggest", command.value("--out"), command.images], flags)
+        reason = f"{_outlook(run)} This lists the images most worth labelling. Fill them in, and give the sheet to fit."
+        steps.append(Step("Label more images", reason, str(suggest)))
+    if minutes := re.search(r"--minutes (\d+)", run.get("advice", "")):
+        steps.append(Step("Give it more time", run["advice"], str(command.setting("--minutes", minutes[1]))))
+    if not command.value("--test"):
+        reason = "Label other images as test.csv, at random and best from another day, site or batch."
+        steps.append(Step("Measure it on fresh images", reason, str(command.setting("--test", "test.csv"))))
+    return steps
+
+
+def _outlook(run: Run) -> str:
+    """Judge from the curve whether more labels would help."""
+    curve = (run.get("curves") or {}).get("after", [])
+    if len(curve) < 2 or "error" not in curve[-1]:
+        return "More labels are the usual way to a better model."
+    before, last = curve[-2:]
+    if last["mean"] - before["mean"] > max(last["error"], 0.01):
+        return "The score was still climbing with the last labels, so more should help."
+    return "The last labels added little, so expect small gains from more."
+
+
+def _apply(name: str, command: Command, out: str) -> str:
+    return _line(name, command.value("--out"), command.images, "--out", out)
+
+
+def _line(*words: str) -> str:
+    return shlex.join(["selftaught", *words])
