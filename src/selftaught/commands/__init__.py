@@ -37,6 +37,7 @@ def command(options: Callable[Arguments, Given]) -> Callable[[Callable[[Given], 
         def function(*args: Any, **kwargs: Any) -> Result:
             with _data_as_paths(signature(options).bind(*args, **kwargs).arguments) as arguments:
                 result = body(options(**arguments))  # type: ignore[call-arg]
+            # Set here, no command's result class need know of notebooks.
             type(result)._repr_html_ = result_html  # type: ignore[attr-defined]
             return result
 
@@ -54,7 +55,8 @@ def _data_as_paths(arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if not data:
         yield arguments
         return
-    from selftaught.data import inputs  # it imports torch
+    from selftaught.data import inputs  # these import torch
+    from selftaught.data.formats import memory
 
     paths = {}
     with inputs.Arguments(arguments.get("path_column")) as written:
@@ -65,6 +67,8 @@ def _data_as_paths(arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
         try:
             yield arguments | paths
         except UserError as error:
+            message = str(error)
             for name, path in reversed(paths.items()):  # a sheet may lie in the folder of images
-                error.args = (str(error).replace(str(path), f"`{name}`"),)
+                message = message.replace(str(path), f"`{name}`")
+            error.args = (memory.with_fix(message),)
             raise

@@ -114,6 +114,10 @@ class Files:
             except OSError:
                 yield ""
 
+    def cannot_use(self, item: Skipped) -> UserError:
+        """Return the error to raise when one file of a list was skipped, so that answers would not line up with it."""
+        return UserError(f"Cannot use {self.root / item.path}: {item.reason}. Mend it, or leave it out.")
+
     def none_readable(self, skipped: list[Skipped]) -> UserError:
         """Return the error to raise when every file was skipped."""
         if len(skipped) == 1:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from selftaught.atomic import PARTIAL
 from selftaught.data.cache import LOCK, root_for
 from selftaught.data.clips import find_frames
-from selftaught.data.files import LISTED, Files
+from selftaught.data.files import LISTED, Files, Skipped
 from selftaught.data.formats import memory
 from selftaught.data.labels import frames
 from selftaught.data.parts import file_of
@@ -32,6 +32,14 @@ class _Scratch(type(Path())):  # type: ignore[misc]
     """Unlike a plain path, this takes a weak reference. So a folder can last as long as the answers that name it."""
 
 
+class _HeldFiles(Files):
+    """These files hold the pixels that Python code gave. An error names the item, since the user has seen no file."""
+
+    def cannot_use(self, item: Skipped) -> UserError:
+        place = list(self).index(item.path)
+        return UserError(memory.with_fix(f"Cannot use item {place} of the images: {item.reason}."))
+
+
 def as_files(images: ImagePaths) -> Files:
     """Return the files that `images` stands for, in its order. Pixels go to a temporary folder."""
     if isinstance(images, Files):
@@ -45,7 +53,7 @@ def as_files(images: ImagePaths) -> Files:
     folder = _Scratch(tempfile.mkdtemp(prefix="selftaught-"))
     weakref.finalize(folder, shutil.rmtree, str(folder), ignore_errors=True)
     with writing(folder, "Make room there, or set TMPDIR to another folder."):
-        return Files.of(folder, _written(items, folder))
+        return _HeldFiles.of(folder, _written(items, folder))
 
 
 def items_of(images: Any, path_column: str | None = None) -> list[Item]:

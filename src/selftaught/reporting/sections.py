@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from selftaught.console import counted
 from selftaught.data.batches import Images
 from selftaught.data.files import Skipped, sample_rows
 from selftaught.data.labels.classes import Labels
+from selftaught.data.parallel import read_all
 from selftaught.data.store import Store
-from selftaught.data.survey import typical_side
+from selftaught.data.survey import typical_length
 from selftaught.engine import Outcome
 from selftaught.evaluation import FewLabels, score
 from selftaught.evaluation.knn import nearest
@@ -129,16 +131,12 @@ def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows
 
 def pictures_to_judge(store: Store, rows: np.ndarray) -> list[Section]:
     """Return each row's path and picture. The first are sharpest, and the last of very many have no picture."""
-    small = min(store.images.shape[-1], 160)
-    detail = min(DETAIL, 2 * typical_side(store.files.take(rows[:DETAILED]))) if len(rows) else 0
-    pictures: list[Section] = []
-    for place, row in enumerate(rows):
-        if place < PICTURED:
-            image = _in_detail(store, row, detail) if place < DETAILED else None
-            pictures.append({"path": store.files.name(row), "image": image} if image else _picture(store, row, small))
-        else:
-            pictures.append({"path": store.files.name(row), "image": None})
-    return pictures
+    sharp = _in_detail(store, rows[:DETAILED]) if len(rows) else {}
+    side = min(store.images.shape[-1], 160)
+    pictures = [_picture(store, row, side) for row in rows[:PICTURED]]
+    for place, image in sharp.items():
+        pictures[place]["image"] = image
+    return pictures + [{"path": store.files.name(row), "image": None} for row in rows[PICTURED:]]
 
 
 def of_curves(curves: dict[str, list[FewLabels]]) -> Section:
@@ -173,13 +171,12 @@ def _picture(store: Store, row: int, side: int = 80) -> Section:
     return {"path": store.files.name(row), "image": image}
 
 
-def _in_detail(store: Store, row: int, side: int) -> str | None:
-    """Read an image from its file, since the store may hold too few pixels to judge it by."""
-    try:
-        image, aspect = store.pixels.read(store.files.root / store.files.name(row), side, quick=True)
-    except Exception:  # the file has gone or changed since it was stored; decoders raise errors of many kinds
-        return None
-    return thumbnail(torch.tensor(image), aspect, side)
+def _in_detail(store: Store, rows: np.ndarray) -> dict[int, str]:
+    """Return pictures by their place in `rows`, from the files, since the store may hold too few pixels to judge by."""
+    files = store.files.take(rows)
+    side = min(DETAIL, 2 * typical_length(files))  # doubled, JPEG's blocks do not hide a small image's detail
+    read = read_all(partial(store.pixels.read, side=side, quick=True), files, [], "Drawing mistakes")
+    return {place: thumbnail(torch.tensor(image), aspect, side) for place, (image, aspect) in read}
 
 
 def _digest(content: Any) -> str:

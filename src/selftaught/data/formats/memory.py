@@ -96,6 +96,12 @@ def write_once(image: Held, folder: Path, place: int) -> str:
     return path.name
 
 
+def with_fix(message: str) -> str:
+    """Add to a reader's refusal of some values what to do about it when they came as an array."""
+    fix = " Give uint8 pixels, or floats from 0 to 1 that are not normalised."
+    return message + fix * ("reads 8-bit images" in message)
+
+
 def _upright(picture: Image.Image) -> Image.Image:
     """Turn a picture as its tags say, since its file would be read so. Loading a TIFF has already turned it."""
     picture.load()
