@@ -10,6 +10,7 @@ import numpy as np
 from selftaught.reporting.headline import Run, headline_of
 
 LEFT, RIGHT, TOP, BOTTOM = 44, 324, 10, 166  # the plot, within a view of 340 x 204
+MORE_LABELS = "Would more labels help?"
 MEASURES = {
     "loss": ("Loss", "Lower is better."),
     "knn": ("kNN accuracy", "On a sample of the held-out images."),
@@ -63,42 +64,50 @@ def of_training(runs: list[Run], measures: Iterable[str] = MEASURES) -> list[Cha
 
 
 def of_labels(run: Run) -> Chart | None:
-    """Return the chart of accuracy against labels for each class, or None if the run did not measure it."""
+    """Return the chart of the score against the number of labels, or None if the run did not measure it."""
     curves = run.get("curves") or {}
     headline = headline_of(run)
-    if not curves or (headline and headline.on != "test images" and "rivals" not in run):
+    if all(len(curve) < 2 for curve in curves.values()):
+        return None
+    if headline and "rivals" in run:
+        series = _label_series(curves, "labels", "error")
+        note = "Each line ends at the model itself. With fewer labels, a quick stand-in for it was scored. "
+        note += "Whiskers are one standard error."
+        return _lay_out(MORE_LABELS, note, "labels", series, percent=headline.wording.is_share, log=True)
+    if headline and headline.on != "test images":
         return None  # up to 0.3.0, fit drew it from one fold, where it strayed far from the headline
-    names = {"before": "without your unlabelled images", "after": "with them"}
-    series = [
+    series = _label_series(curves, "labels_per_class", "std")
+    if headline:
+        counts = [x for line in series for x, _, _ in line.points]
+        series.append(Series("this model", 2, [(x, headline.value, 0) for x in (min(counts), max(counts))]))
+    note = "A quick classifier on the network's features. Whiskers show how it varies with the labels drawn."
+    return _lay_out(MORE_LABELS, note, "labels for each class", series, percent=True, log=True)
+
+
+def _label_series(curves: dict[str, list[dict]], x: str, error: str) -> list[Series]:
+    before = "without your unlabelled images" if "after" in curves else "before training"
+    return [
         Series(
-            names[when] if "after" in curves else "a quick classifier, before training",
+            "with them" if when == "after" else before,
             0 if when == "after" else -1,
-            [(point["labels_per_class"], point["mean"], point.get("error", point["std"])) for point in curve],
+            [(point[x], point["mean"], point[error]) for point in curve],
             dashed=when == "before",
         )
         for when, curve in curves.items()
     ]
-    note = "A quick classifier on each encoder's features. Whiskers show how it varies with the labels drawn."
-    if "rivals" in run:
-        note = "Each line ends at the model itself; with fewer labels, a quick classifier stands in for it. Whiskers "
-        note += "are one standard error."
-    elif headline:
-        counts = [x for line in series for x, _, _ in line.points]
-        series.append(Series("this model", 2, [(x, headline.value, 0) for x in (min(counts), max(counts))]))
-    title = "Would more labels help?"
-    return _lay_out(title, note, "labels for each class", series, percent=True, log=True)
 
 
 def of_threshold(run: Run) -> Chart | None:
     """Return the chart of recall against false alarms, with the saved threshold marked, if the run has one."""
-    if chosen := run.get("threshold"):
+    chosen = run.get("threshold") or run.get("anomaly") or {}
+    if chosen.get("recall") is None or chosen.get("false_alarms") is None:  # one of the two kinds had no images
+        return None
+    if "curve" in chosen:
         points = [(false_alarms, recall) for _, recall, false_alarms in chosen["curve"]]
-    elif (chosen := run.get("anomaly")) and chosen.get("bad_scores") and chosen.get("good_scores"):
+    else:
         good, bad = np.array(chosen["good_scores"]), np.array(chosen["bad_scores"])
         cuts = np.quantile(np.concatenate([good, bad]), np.linspace(0, 1, 200))
         points = [(0, 0), *((float((good >= cut).mean()), float((bad >= cut).mean())) for cut in cuts)]
-    else:
-        return None
     series = [
         Series("other thresholds", 0, [(x, y, 0) for x, y in sorted(points)]),
         Series("this model's threshold", 1, [(chosen["false_alarms"], chosen["recall"], 0)], style="mark"),

@@ -66,8 +66,8 @@ class Headline:
         return self.chance is None or self.likely[0] > self.chance
 
     def exact(self, value: float) -> str:
-        """Write a value of the metric as the command's verdict does."""
-        return f"{value:.1%}" if self.wording.is_share else f"{value:.2f}"
+        """Write a value of the metric for a table."""
+        return f"{value:.1%}" if self.wording.is_share else f"{value:.3f}"
 
     def rough(self, value: float) -> str:
         """Write a value of the metric for a sentence."""
@@ -75,7 +75,7 @@ class Headline:
 
     def margin(self, error: float) -> str:
         """Write a standard error, to follow a value."""
-        return f"± {100 * error:.1f}" if self.wording.is_share else f"± {error:.2f}"
+        return f"± {100 * error:.1f}" if self.wording.is_share else f"± {error:.3f}"
 
 
 def headline_of(run: Run) -> Headline | None:
@@ -85,7 +85,7 @@ def headline_of(run: Run) -> Headline | None:
     images = run.get("measured_images") or scores.get("images")
     on = {"test": "test images", "folds": "held-out labels"}.get(run.get("measured_on", ""), scores.get("on", "images"))
     if run.get("score") is not None:
-        chance = 1 / len(scores["recall"]) if scores.get("recall") else wording.chance
+        chance = _chance(run, wording)
         return Headline(wording, run["metric"], run["score"], run.get("accuracy_error") or 0, images, on, chance)
     if "accuracy" not in scores:
         return None
@@ -97,6 +97,13 @@ def headline_of(run: Run) -> Headline | None:
     return Headline(wording, "accuracy", scores["accuracy"], error, images, on, chance)
 
 
+def _chance(run: Run, wording: Wording) -> float | None:
+    if recall := (run.get("scores") or {}).get("recall"):
+        return 1 / len(recall)
+    rows = [row for row in run.get("per_label", ()) if row["average_precision"] is not None]
+    return sum(row["positives"] / row["labels"] for row in rows) / len(rows) if rows else wording.chance
+
+
 def whole_percent(share: float) -> str:
     """Round to a whole percentage, but never up to 100%."""
     return f"{math.floor(1000 * share) / 10:g}%" if 0.995 <= share < 1 else f"{share:.0%}"
@@ -104,10 +111,10 @@ def whole_percent(share: float) -> str:
 
 def doubt_about(runs: list[Run]) -> str:
     """Say why these runs' scores may not be compared, or return "" if they can."""
-    measured = [(found, run.get("scores") or {}) for run in runs if (found := headline_of(run))]
-    digests = [scores.get("digest") for _, scores in measured]
+    measured = [(found, run) for run in runs if (found := headline_of(run))]
+    digests = [run.get("scored") for _, run in measured]
     if len({(found.images, found.on) for found, _ in measured}) > 1 or len({*digests} - {None}) > 1:
-        return "These runs were scored on different images or labels, so a higher figure need not be the better model."
+        return "These runs were scored on different images, so a higher figure need not be the better model."
     if len({found.metric for found, _ in measured}) > 1:
         return "These runs were scored by different measures, so a higher figure need not be the better model."
     if len(measured) > 1 and None in digests:

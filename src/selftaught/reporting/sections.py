@@ -12,7 +12,7 @@ from torch import Tensor
 
 from selftaught.console import counted
 from selftaught.data.batches import Images
-from selftaught.data.files import Skipped, sample_rows
+from selftaught.data.files import Files, Skipped, sample_rows
 from selftaught.data.labels.classes import Labels
 from selftaught.data.parallel import read_all
 from selftaught.data.store import Store
@@ -100,19 +100,17 @@ def of_views(method: Method, source: Images) -> Section:
     return {"views": [list(row) for row in zip(*columns, strict=True)]}
 
 
-def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows: np.ndarray, on: str) -> Section:
-    """Return a classifier's scores, confusion matrix and mistakes. The labelled images are `rows` of `store`."""
-    classes, truth = labels.classes, labels.targets
-    predicted = probabilities.argmax(1)
-    confidence = probabilities.max(1)
-    wrong = np.flatnonzero(predicted != truth)
-    wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
+def of_classes(labels: Labels, predicted: np.ndarray, on: str) -> Section:
+    """Return a classifier's scores and confusion matrix, from the classes (rounds, N) that it gave these images."""
+    classes = labels.classes
+    rounds = len(predicted)
+    truth, predicted = np.tile(labels.targets, rounds), predicted.ravel()
+    wrong = predicted != truth
     trouble = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(classes))
     shown = np.sort(np.argsort(-trouble, kind="stable")[:CLASSES])
-    scored = sorted(zip(store.files.take(rows).hashes(), (classes[number] for number in truth), strict=True))
-    about = {"on": on, "images": len(labels), "classes": len(classes)}
+    about = {"on": on, "images": len(labels), "classes": len(classes), "rounds": rounds}
     return {
-        "scores": asdict(score(predicted, truth, classes)) | about | {"digest": _digest(scored)},
+        "scores": asdict(score(predicted, truth, classes)) | about,
         "confusion": [
             {
                 "name": classes[row],
@@ -121,12 +119,27 @@ def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows
             }
             for row in shown
         ],
-        "mistakes": [
-            picture
-            | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
-            for row, picture in zip(wrong, pictures_to_judge(store, rows[wrong]), strict=True)
-        ],
-    }
+    } | of_scored(labels.files)
+
+
+def of_scored(files: Files) -> Section:
+    """Return a digest of the images that a run was scored on, which tells whether two runs' scores compare."""
+    return {"scored": hashlib.sha256("".join(sorted(files.hashes())).encode()).hexdigest()[:16]}
+
+
+def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows: np.ndarray, on: str) -> Section:
+    """Return a classifier's scores, confusion matrix and mistakes. The labelled images are `rows` of `store`."""
+    classes, truth = labels.classes, labels.targets
+    predicted = probabilities.argmax(1)
+    confidence = probabilities.max(1)
+    wrong = np.flatnonzero(predicted != truth)
+    wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
+    mistakes = [
+        picture
+        | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
+        for row, picture in zip(wrong, pictures_to_judge(store, rows[wrong]), strict=True)
+    ]
+    return of_classes(labels, predicted[None], on) | {"mistakes": mistakes}
 
 
 def pictures_to_judge(store: Store, rows: np.ndarray) -> list[Section]:
@@ -177,7 +190,3 @@ def _in_detail(store: Store, rows: np.ndarray) -> dict[int, str]:
     side = min(DETAIL, 2 * typical_length(files))  # doubled, JPEG's blocks do not hide a small image's detail
     read = read_all(partial(store.pixels.read, side=side, quick=True), files, [], "Drawing mistakes")
     return {place: thumbnail(torch.tensor(image), aspect, side) for place, (image, aspect) in read}
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]

@@ -1,0 +1,94 @@
+"""What the report sets beside the verdict of `fit`. Each figure is in the verdict's metric, on the verdict's images."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from selftaught.data.files import Files
+from selftaught.evaluation.comparison import Estimate, balanced_mean
+from selftaught.model import Model
+from selftaught.reporting.sections import Section
+from selftaught.selection.route import Route
+from selftaught.selection.verdict import Verdict
+from selftaught.tasks.labelled import LabelledPredictions, probed
+
+DRAWS = 5  # of the labels, for each point of a curve on test images; on folds, each fold has one
+POINTS = 3
+MOST_LABELS = 500  # at a point of a curve, which keeps it quick
+
+
+def of_learning(route: Route, verdict: Verdict) -> Section:
+    """Return the route's section, with the two rivals' scores and how those grew with the number of labels."""
+    section = route.section()
+    section |= _guessed(route, section["points"])
+    if not verdict.kept:
+        return section
+    rivals = verdict.ranking.rivals
+    scores = [_estimate(verdict, verdict.credits[rival]) for rival in rivals]
+    section["rivals"] = [
+        {"name": rival.name, "score": score.value, "error": score.error}
+        for rival, score in zip(rivals, scores, strict=True)
+    ]
+    section["curves"] = {}
+    for when, encoder, score in (("before", rivals[1].encoder.model, scores[1]), ("after", route.after, scores[0])):
+        points = _curve(encoder, verdict) | {len(route.train): score}
+        section["curves"][when] = [{"labels": n, "mean": at.value, "error": at.error} for n, at in points.items()]
+    return section
+
+
+def _guessed(route: Route, points: list[Section]) -> Section:
+    """Give each image on the map the class that a probe guesses. The kept model may need a slow pass over them."""
+    if not route.train.labels.exclusive:
+        return {}
+    files = Files.of(route.store.files.root, (point["path"] for point in points))
+    answers = probed(route.after, route.train).predict(files, tile=0)
+    guesses = dict(zip(answers.paths, answers.labels, strict=True))
+    return {"guessed": True, "points": [point | {"label": guesses.get(point["path"])} for point in points]}
+
+
+def _curve(encoder: Model, verdict: Verdict) -> dict[int, Estimate]:
+    """Score a probe on about an eighth, a quarter and a half of the labels, by their number."""
+    train = verdict.ranking.folds.data
+    features = train.features(encoder)
+    test = verdict.data.features(encoder) if verdict.test else None
+    first = max(1, math.ceil(math.log2(len(train) / MOST_LABELS)))
+    curve = {}
+    for share in 0.5 ** np.arange(first, first + POINTS)[::-1]:
+        count = len(_draw(train.labels.targets, np.arange(len(train)), share, 0))
+        if 4 <= count <= 0.7 * len(train):  # each class keeps a label, so a small share may come to nearly all
+            repeats = list(_predictions(verdict, features, test, share))
+            curve[count] = _estimate(verdict, verdict.task.mean_credits(repeats))
+    return {count: score for count, score in curve.items() if math.isfinite(score.value)}
+
+
+def _predictions(verdict: Verdict, features: Tensor, test: Tensor | None, share: float) -> Iterator[LabelledPredictions]:
+    """Yield predictions for the verdict's images, by probes that learn from this share of the labels."""
+    folds = verdict.ranking.folds
+    labels = folds.data.labels
+    readout = verdict.task.readout(labels)
+
+    def outputs(allowed: np.ndarray, seed: int, queries: Tensor) -> np.ndarray:
+        rows = _draw(labels.targets, allowed, share, seed)
+        return readout.activate(verdict.task.probe(features[rows], labels.take(rows))(queries)).numpy()
+
+    if test is not None:
+        for seed in range(DRAWS):
+            yield LabelledPredictions(verdict.data, readout, outputs(folds.all_labels.train, seed, test))
+        return
+    held_out = np.zeros((len(labels), len(readout.names)), np.float32)
+    for fold in folds.repeats[0]:
+        held_out[fold.held_out] = outputs(fold.train, fold.number, features[fold.held_out])
+    yield LabelledPredictions(verdict.data, readout, held_out[folds.scored])
+
+
+def _draw(targets: np.ndarray, allowed: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Return `allowed` rows that come to this share of each class's labels, and at least one."""
+    shuffled = np.random.default_rng(seed).permutation(allowed)
+    counts = np.maximum(1, np.round(share * np.bincount(targets))).astype(int)
+    return np.concatenate([shuffled[targets[shuffled] == number][:count] for number, count in enumerate(counts)])
+
+
+def _estimate(verdict: Verdict, credits: np.ndarray) -> Estimate:
+    return balanced_mean(credits, verdict.task.strata(verdict.data.labels), verdict.units)
