@@ -1,10 +1,11 @@
 """Each command's arguments. A class's docstring is that command's `--help`, so none of this imports torch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
+from selftaught.errors import require
 from selftaught.runs import options as shared
 from selftaught.runs.options import Help, ModelName, PathName
 from selftaught.settings import Overrides
@@ -44,12 +45,23 @@ class FitOptions(shared.PretrainingOptions, shared.SupervisedOptions):
 
     Adapts a frozen DINOv2 to the images, spreads the labels over them, and says how good the result is, within three
     minutes or --minutes. After labels change, or with more minutes, the same --out carries on. Any flag of training,
-    such as --method, --backbone or --steps, pretrains a network instead.
+    such as --method, --backbone or --steps, pretrains a network instead. --task learns several labels an image, a
+    number or a grade, or anomalies from good images alone.
     """
 
     images: shared.Images
-    train: shared.Train
-    out: shared.RunFolder
+    train: Annotated[PathName | None, Help("LABELS", f"Labels to learn from: {shared.LABELS}.")] = None
+    out: shared.RunFolder = ""  # it is required, but follows `train`, which some tasks do without
+    _: KW_ONLY
+    task: Annotated[str | None, Help("KIND", "classify (default), multilabel, regress or anomaly.")] = None
+    recall: Annotated[
+        str | Mapping[str, float] | None,
+        Help("CLASS=R", "Set a threshold that catches this share of a class on new images, such as defect=0.95."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.out, "Give --out, the folder for the run.")
 
 
 @dataclass(frozen=True)
@@ -162,9 +174,10 @@ class PredictOptions(shared.Options):
 
     model: shared.AnyModel
     images: shared.Images
-    out: Annotated[PathName, Help("PATH", "A CSV for path, label and confidence; or a folder for pictures.")]
+    out: Annotated[PathName, Help("PATH", "A CSV with a row for each image; or a folder for pictures.")]
     _: KW_ONLY
     masks: Annotated[PathName | None, Help("FOLDER", "White where to inpaint. Default: the middle.")] = None
+    heatmaps: Annotated[PathName | None, Help("FOLDER", "Also draw where in each image the evidence lies.")] = None
     tile: shared.Tile = None
     backbone: shared.OwnBackbone = None
     device: shared.Device = None
@@ -235,7 +248,7 @@ class EmbedOptions(shared.InferenceOptions):
 
 
 @dataclass(frozen=True)
-class ExportOptions(shared.Options):
+class ExportOptions(shared.LabelOptions):
     """Write a model that loads without selftaught.
 
     Choose onnx to deploy it, or for tiny, resnet9 or your own module. Choose timm or torchvision to go on in PyTorch;
@@ -246,6 +259,9 @@ class ExportOptions(shared.Options):
     out: Annotated[PathName, Help("PATH", "A folder, or a .onnx, .safetensors, .pt or .pth file.")]
     _: KW_ONLY
     format: Annotated[str | None, Help("NAME", "timm (default), torchvision, onnx, detectron2, transformers.")] = None
+    int8: Annotated[bool, Help("", "For onnx: quantise a transformer, which then runs quicker on a CPU.")] = False
+    test: Annotated[PathName | None, Help("LABELS", "Measure what --int8 costs on these labelled images.")] = None
+    images: Annotated[PathName | None, Help("IMAGES", "Or on these, as agreement with fp32.")] = None
     layer: shared.Layer = None
     size: shared.ModelSize = None
     backbone: shared.OwnBackbone = None

@@ -17,6 +17,7 @@ from selftaught.reporting.sections import Section
 from selftaught.runs.folder import Run
 from selftaught.runs.options import Network, SupervisedOptions
 from selftaught.runs.request import Request
+from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.splits import AnyLabels, Split
 
 
@@ -27,6 +28,7 @@ class Written:
     images: int
     counts: Counter[str]  # images with each label
     skipped: list[Skipped]
+    unfamiliar: int | None = None  # images, if the model can tell
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,26 @@ class Assessment:
     metrics: dict[str, Any] = field(default_factory=dict)  # fields of the command's result
     section: Section = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+    left_out: list[Skipped] = field(default_factory=list)  # readable test images that would mislead
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A guard may hold some `labels` out of fine-tuning, and undo one that did harm. This one does neither."""
+
+    labels: Split
+    train: Split
+    held_out: Split | None = None
+
+    def keep_the_better(self, tuned: Model, before: Model, run: Run) -> str:
+        """Put the model from `before` in place of a tuned one that does worse, and return the reason; or else ""."""
+        return ""
 
 
 class Task(ABC):
     """A kind of target that a saved model predicts."""
 
+    name: ClassVar[str]  # as `--task` takes it
     nets: ClassVar[tuple[type[TaskNet], ...]] = ()  # the networks that `task.json` may name for it
     predict_options: ClassVar[tuple[str, ...]] = ()  # those of `predict` that only this task takes
 
@@ -56,10 +73,17 @@ class Task(ABC):
         """Write the network's answers for these files to `out`."""
 
 
+class SelfFitting(Task):
+    """A task that brings its own route through `fit`, and needs no `--train`."""
+
+    @abstractmethod
+    def fit(self, request: Request[Any]) -> Fitted:
+        """Open the run that the request names, learn, save the model and the report, and finish the run."""
+
+
 class SupervisedTask(Task, Generic[AnyLabels]):
     """A task that is learned from the user's labels."""
 
-    name: ClassVar[str]  # as `--task` takes it
     method: ClassVar[type[Finetune]]  # its views and its loss
 
     @abstractmethod
@@ -69,6 +93,10 @@ class SupervisedTask(Task, Generic[AnyLabels]):
     @abstractmethod
     def load(self, model: Model, train: AnyLabels, test: AnyLabels | None, request: Any, run: Run) -> tuple[Split, Any]:
         """Decode the training images for `model`, less copies of test images. The test set is returned beside them."""
+
+    def guard(self, train: Any, run: Run) -> Guard:
+        """Return what keeps fine-tuning on these labels from doing harm."""
+        return Guard(train, train)
 
     @abstractmethod
     def with_head(self, model: Model, settings: Any, train: Any) -> Finetune:
