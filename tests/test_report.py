@@ -211,7 +211,9 @@ TASKS = {
 def test_each_task_is_put_in_its_own_words(task, record, tab, tmp_path):
     own, phrases = TASKS[task]
     example = {"name": "<u>.png", "label": "crack", "score": 3, "image": PICTURE, "heat": PICTURE}
-    more = {"labels": 40, "curve": [[0.1, 1, 0.4], [0.2, 0.96, 0.125]]} if task == "classify" else {"examples": [example]}
+    more = (
+        {"labels": 40, "curve": [[0.1, 1, 0.4], [0.2, 0.96, 0.125]]} if task == "classify" else {"examples": [example]}
+    )
     common = {key: record[key] for key in ("name", "format", "kind", "command", "verdict")}
     common |= {"task": task, "metric": "metric", "score": 0.75, "accuracy_error": 0.02}
     own = {key: value | more if isinstance(value, dict) else value for key, value in own.items()}

@@ -14,7 +14,7 @@ ROWS, COLUMNS = 12, 14  # that a table shows, at most
 class Tabular:
     """This mixin makes a table of answers that have `columns`. Iterating gives each image's row as a dict."""
 
-    def columns(self) -> dict[str, list]:
+    def columns(self) -> Mapping[str, Sequence]:
         """Return the answers by column, each with one value for each image."""
         raise NotImplementedError
 

@@ -157,7 +157,9 @@ class Arguments(ExitStack):
 
 def _written(items: list[Item], folder: Path) -> list[str]:
     """Return each item's name as seen from `folder`, where the pixels are written. A path is given in full."""
-    return [_in_full(item) if isinstance(item, str) else memory.write_once(item, folder, n) for n, item in enumerate(items)]
+    return [
+        _in_full(item) if isinstance(item, str) else memory.write_once(item, folder, n) for n, item in enumerate(items)
+    ]
 
 
 def _in_full(path: str) -> str:

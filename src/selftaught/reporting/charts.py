@@ -113,7 +113,9 @@ def of_threshold(run: Run) -> Chart | None:
         Series("this model's threshold", 1, [(chosen["false_alarms"], chosen["recall"], 0)], style="mark"),
     ]
     title = "Share caught (recall) against false alarms"
-    return _lay_out(title, "A lower threshold catches more, and raises more alarms.", "false alarms", series, True, x="%")
+    return _lay_out(
+        title, "A lower threshold catches more, and raises more alarms.", "false alarms", series, True, x="%"
+    )
 
 
 def of_estimates(run: Run) -> Chart | None:

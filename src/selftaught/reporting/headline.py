@@ -118,5 +118,7 @@ def doubt_about(runs: list[Run]) -> str:
     if len({found.metric for found, _ in measured}) > 1:
         return "These runs were scored by different measures, so a higher figure need not be the better model."
     if len(measured) > 1 and None in digests:
-        return "Not every run recorded which images it was scored on. Compare their figures only if those were the same."
+        return (
+            "Not every run recorded which images it was scored on. Compare their figures only if those were the same."
+        )
     return ""

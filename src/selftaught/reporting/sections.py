@@ -119,7 +119,7 @@ def of_classes(labels: Labels, predicted: np.ndarray, on: str) -> Section:
             }
             for row in shown
         ],
-    } | of_scored(labels.files)
+    }
 
 
 def of_scored(files: Files) -> Section:
@@ -139,7 +139,7 @@ def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows
         | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
         for row, picture in zip(wrong, pictures_to_judge(store, rows[wrong]), strict=True)
     ]
-    return of_classes(labels, predicted[None], on) | {"mistakes": mistakes}
+    return of_classes(labels, predicted[None], on) | of_scored(labels.files) | {"mistakes": mistakes}
 
 
 def pictures_to_judge(store: Store, rows: np.ndarray) -> list[Section]:

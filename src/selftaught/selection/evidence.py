@@ -9,7 +9,7 @@ from torch import Tensor
 from selftaught.data.files import Files
 from selftaught.evaluation.comparison import Estimate, balanced_mean
 from selftaught.model import Model
-from selftaught.reporting.sections import Section
+from selftaught.reporting.sections import Section, of_scored
 from selftaught.selection.route import Route
 from selftaught.selection.verdict import Verdict
 from selftaught.tasks.labelled import LabelledPredictions, probed
@@ -25,6 +25,7 @@ def of_learning(route: Route, verdict: Verdict) -> Section:
     section |= _guessed(route, section["points"])
     if not verdict.kept:
         return section
+    section |= of_scored(verdict.data.labels.files)
     rivals = verdict.ranking.rivals
     scores = [_estimate(verdict, verdict.credits[rival]) for rival in rivals]
     section["rivals"] = [
@@ -63,7 +64,9 @@ def _curve(encoder: Model, verdict: Verdict) -> dict[int, Estimate]:
     return {count: score for count, score in curve.items() if math.isfinite(score.value)}
 
 
-def _predictions(verdict: Verdict, features: Tensor, test: Tensor | None, share: float) -> Iterator[LabelledPredictions]:
+def _predictions(
+    verdict: Verdict, features: Tensor, test: Tensor | None, share: float
+) -> Iterator[LabelledPredictions]:
     """Yield predictions for the verdict's images, by probes that learn from this share of the labels."""
     folds = verdict.ranking.folds
     labels = folds.data.labels

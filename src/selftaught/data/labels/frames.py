@@ -66,7 +66,9 @@ def label_table(labels: Any, name: str, given: list[str], path_column: str | Non
     if given and name == "train" and not image_column(table, path_column):
         table = {paths: given} | table
     lengths = {column: len(cells) for column, cells in table.items()}
-    listed = " and ".join(f"{count:,} of {'images' if column == paths else column}" for column, count in lengths.items())
+    listed = " and ".join(
+        f"{count:,} of {'images' if column == paths else column}" for column, count in lengths.items()
+    )
     require(len(set(lengths.values())) == 1, f"{name} has {listed}. Give a label, or None, for each image.")
     require(any(lengths.values()), f"{name} is empty. Label some images.")
     return table
