@@ -33,6 +33,7 @@ UNREAD = (  # images all the same, so they are named
 )
 NOT_THE_USERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "DICOMDIR")
 MADE = ".selftaught-made.json"  # lists the pictures below its folder that `predict` wrote
+LISTED = ".selftaught-list"  # ends a file of a folder and then the names of images in it, with NUL between them
 RARE = (ARRAYS, *TIFF_SUFFIXES)
 
 
@@ -113,6 +114,10 @@ class Files:
             except OSError:
                 yield ""
 
+    def cannot_use(self, item: Skipped) -> UserError:
+        """Return the error to raise when one file of a list was skipped, so that answers would not line up with it."""
+        return UserError(f"Cannot use {self.root / item.path}: {item.reason}. Mend it, or leave it out.")
+
     def none_readable(self, skipped: list[Skipped]) -> UserError:
         """Return the error to raise when every file was skipped."""
         if len(skipped) == 1:
@@ -177,6 +182,9 @@ def find_images(path: str | Path, also: tuple[str, ...] = ()) -> Files:
     is_url = re.match(r"\w{2,}:/", str(path))  # which may hold a password, so it is not repeated
     require(root.exists() or not is_url, "Only pretrain reads from a URL. Give the path of a folder of images.")
     require(root.exists(), f"{root} does not exist. Give the path of a folder of images.")
+    if root.suffix == LISTED:
+        folder, *names = root.read_bytes().split(b"\0")
+        return Files(Path(os.fsdecode(folder)), np.array(names))
     files = Files.of(root.parent, _in_pages(root.parent, [root.name])) if root.is_file() else scan(root, also)
     if files.skipped and not len(files):
         raise files.none_readable(files.skipped)
