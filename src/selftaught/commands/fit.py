@@ -14,15 +14,14 @@ from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
 from selftaught.selection import storage
 from selftaught.selection.candidates import Candidate
-from selftaught.selection.folds import Folds
+from selftaught.selection.evidence import of_learning
 from selftaught.selection.ladder import Ladder
 from selftaught.selection.pretraining import Pretraining, checked_method
 from selftaught.selection.ranking import Ranking
 from selftaught.selection.recall import Recall
-from selftaught.selection.route import Route
 from selftaught.selection.verdict import Verdict
 from selftaught.selection.winner import Winner
-from selftaught.tasks import LinearTask, task_to_fit
+from selftaught.tasks import task_to_fit
 from selftaught.tasks.base import SelfFitting
 from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.label_order import keep_label_order
@@ -32,7 +31,7 @@ from selftaught.tasks.splits import all_skipped
 TRAINING_FLAGS = ("method", "backbone", "weights", "steps", "epochs", "batch_size", "processes")
 REPORTED = (
     *("task", "candidates", "chosen", "labels", "warnings", "advice"),
-    *("metric", "score", "accuracy_error", "measured_on", "measured_images"),
+    *("metric", "score", "accuracy_error", "measured_on", "measured_images", "images", "gain", "gain_error"),
 )
 
 
@@ -96,10 +95,9 @@ def fit(options: FitOptions) -> Fitted:
         )
         run.write_report(
             result.verdict,
-            route.section(),
+            of_learning(route, verdict),
             verdict.section(),
             winner.write_mistakes(run.folder, on_test),
-            _curves(task, route, folds),
             sections.of_skipped(result.skipped),
             {key: value for key, value in asdict(result).items() if key in REPORTED},
         )
@@ -127,13 +125,3 @@ def _tested(
     chosen = replace(kept, readout=ranking.task.readout(ranking.folds.data.labels))
     others = [c for c in candidates if c is not ranking.chosen and (c in ranking.rivals or not c.cost())]
     return {ranking.chosen: chosen} | {c: kept.data.predict(c.model(ranking.folds.all_labels)) for c in others[::-1]}
-
-
-def _curves(task: LinearTask, route: Route, folds: Folds) -> sections.Section:
-    """Measure the metric against the number of labels: on the test images, or else on the first fold."""
-    encoders = {"before": route.before.model, "after": route.after}
-    if route.test:
-        return task.curves(encoders, folds.data, route.test)
-    for fold in folds.repeats[0][:1]:
-        return task.curves(encoders, folds.data.take(fold.train), folds.data.take(fold.held_out))
-    return sections.of_curves({})

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from selftaught.data.display import Tabular
 from selftaught.data.files import Files, Skipped
-from selftaught.errors import UserError
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class Embeddings(Tabular):
     """Embeddings hold one vector for each image that could be read, in the order of `paths`."""
 
     files: Files  # those that were read; `files.skipped` has the others
@@ -28,6 +28,10 @@ class Embeddings:
     def skipped(self) -> list[Skipped]:
         return self.files.skipped
 
+    def columns(self) -> dict[str, Any]:
+        """Return the columns of the CSV that `embed` writes, by name."""
+        return {"path": self.paths} | {f"embedding_{number}": each for number, each in enumerate(self.vectors.T)}
+
     def require_some(self) -> "Embeddings":
         """Return these embeddings, or raise an error if no image could be read."""
         if not len(self.files):
@@ -37,13 +41,12 @@ class Embeddings:
     def require_all(self, files: Files) -> "Embeddings":
         """Return these embeddings, or raise an error if any of `files` could not be read."""
         if len(self.files) < len(files):
-            item = self.skipped[-1]
-            raise UserError(f"Cannot use {files.root / item.path}: {item.reason}. Mend it, or leave it out.")
+            raise files.cannot_use(self.skipped[-1])
         return self
 
 
 @dataclass(frozen=True)
-class Answers(ABC):
+class Answers(Tabular, ABC):
     """Answers hold what a model says of each image that could be read, in the order of `paths`."""
 
     files: Files

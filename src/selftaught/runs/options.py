@@ -124,8 +124,6 @@ def _check_range(option: Option, value: float, low: float, high: float) -> None:
 
 
 IN_PLACE_OF_DATA = {  # by the option's metavar
-    "IMAGES": "Give the folder that holds the images. For a list of files, use load(MODEL).embed or .predict.",
-    "LABELS": "Write a CSV with the columns path and label, as DataFrame.to_csv does, and give its path.",
     "MODEL": "Give a run's folder, such as a result's .out, or public:NAME, or what selftaught.load returns.",
 }
 LABELS = "a folder of class folders, or a sheet (CSV, .xlsx, .jsonl) of path, label and optionally group"

@@ -36,13 +36,17 @@ class Winner:
         self.model.labelled |= train.marks()
 
     def write_mistakes(self, folder: Path, test: LabelledPredictions | None) -> Section:
-        """Write the lists of mistakes and of suspect labels, and return what the report shows of the second."""
+        """Write the lists of mistakes and of suspect labels, and return what the report shows of them."""
         splits = {"held-out": self._mean() if self.held_out else None, "test": test}
         mistakes = {name: (self.task.mistakes(each), each.data) for name, each in splits.items() if each}
         suspects = {"held-out": (self.suspects, self.held_out[0].data)} if self.held_out else {}
         write_mistakes(folder / "mistakes.csv", mistakes)
         write_mistakes(folder / "suspect-labels.csv", suspects)
-        return {"suspects": pictured(*suspects["held-out"]) if suspects else []}
+        scored = mistakes.get("test") or mistakes.get("held-out")
+        return {
+            "mistakes": pictured(*scored) if scored else [],
+            "suspects": pictured(*suspects["held-out"]) if suspects else [],
+        }
 
     @torch.no_grad()
     def _calibrate(self) -> None:

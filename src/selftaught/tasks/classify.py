@@ -118,10 +118,7 @@ class Classify(LinearTask, SupervisedTask[Labels]):
         return found
 
     def section(self, repeats: Repeats, on: str) -> sections.Section:
-        return repeats[0].section(on)
-
-    def curves(self, encoders: dict[str, Model], train: Labelled, test: Labelled) -> sections.Section:
-        return sections.of_curves(few_label_curves(encoders, train, test))
+        return sections.of_classes(repeats[0].data.labels, np.stack([each.answers["label"] for each in repeats]), on)
 
     # Fine-tuning
 
@@ -148,5 +145,5 @@ class Classify(LinearTask, SupervisedTask[Labels]):
         scores = predictions.scores
         balanced = f"{scores.balanced_accuracy:.1%} with each class weighing the same"
         verdict = f"The classifier is right on {scores.accuracy:.1%} of {len(test):,} test images ({balanced})."
-        section = predictions.section() | self.curves({"before": before}, train, test)
+        section = predictions.section() | sections.of_curves(few_label_curves({"before": before}, train, test))
         return Assessment(verdict, asdict(scores), section, test.skipped, test.left_out)

@@ -26,7 +26,7 @@ from selftaught.runs.outputs import claim, remember, unedited
 from selftaught.runs.request import Request
 from selftaught.tasks.base import Task, Written
 from selftaught.tasks.label_order import in_order_for
-from selftaught.tasks.labelled import Labelled, LabelledPredictions
+from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.mistakes import Mistake
 
 Repeats = Sequence[LabelledPredictions]  # of the same images: once for each repeat of the folds, or once for a test
@@ -137,10 +137,6 @@ class LinearTask(Task):
     @abstractmethod
     def section(self, repeats: Repeats, on: str) -> Section:
         """Return what the report shows of these predictions."""
-
-    def curves(self, encoders: dict[str, Model], train: Labelled, test: Labelled) -> Section:
-        """Return what the report shows of each encoder's metric against the number of labels."""
-        return {}
 
     # Predicting
 

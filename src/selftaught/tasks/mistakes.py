@@ -4,15 +4,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from selftaught.atomic import file_hash
 from selftaught.console import say
 from selftaught.data.tables import write_csv
-from selftaught.reporting.sections import MISTAKES, Section
+from selftaught.reporting.sections import Section, pictures_to_judge
 from selftaught.runs.outputs import remember, unedited
 from selftaught.tasks.labelled import Labelled
-from selftaught.views.thumbnails import thumbnail
 
 HEADER = ("path", "label", "predicted", "confidence")
 SUSPECT = 0.2  # the suspicion from which a label is worth another look
@@ -34,14 +31,13 @@ def worst_first(mistakes: list[Mistake]) -> list[Mistake]:
 
 
 def pictured(mistakes: list[Mistake], data: Labelled) -> list[Section]:
-    """Return the worst of the mistakes as the report shows them."""
-    shown = []
-    for place, label, predicted, confidence, _ in worst_first(mistakes)[:MISTAKES]:
-        row = data.rows[place]
-        image = thumbnail(torch.tensor(data.store.images[row]), float(data.store.aspects[row]))
-        cells = data.store.files.name(row), label, predicted, confidence
-        shown.append(dict(zip(HEADER, cells, strict=True)) | {"image": image})
-    return shown
+    """Return the mistakes as the report shows them, the worst first."""
+    mistakes = worst_first(mistakes)
+    pictures = pictures_to_judge(data.store, data.rows[[mistake.place for mistake in mistakes]])
+    return [
+        picture | {"label": mistake.label, "predicted": mistake.predicted, "confidence": mistake.confidence}
+        for mistake, picture in zip(mistakes, pictures, strict=True)
+    ]
 
 
 def write_mistakes(path: Path, splits: dict[str, tuple[list[Mistake], Labelled]]) -> None:

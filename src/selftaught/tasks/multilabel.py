@@ -20,7 +20,7 @@ from selftaught.nets.readouts import Readout, SeveralLabels
 from selftaught.reporting.sections import Section
 from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.linear import Arrays, LinearTask, Repeats
-from selftaught.tasks.mistakes import Mistake, pictured
+from selftaught.tasks.mistakes import Mistake
 
 SLOPE = 6  # turns least-squares scores into logits, until held-out labels say better
 LISTED = 12  # labels in a message
@@ -106,7 +106,7 @@ class Multilabel(LinearTask):
             }
             for name, column in zip(labels.classes, labels.values.T, strict=True)
         ]
-        return {"per_label": rows, "mistakes": pictured(self.mistakes(repeats[0]), repeats[0].data)}
+        return {"per_label": rows}
 
 
 def _measurable(values: np.ndarray) -> list[int]:

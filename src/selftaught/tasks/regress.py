@@ -23,7 +23,7 @@ from selftaught.nets.readouts import Number, Readout
 from selftaught.reporting.sections import CURVE_POINTS, Section
 from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.linear import Arrays, LinearTask, Repeats
-from selftaught.tasks.mistakes import Mistake, pictured
+from selftaught.tasks.mistakes import Mistake
 
 GRADES = 11  # whole numbers that span no more than this, and that recur, are the grades of a scale
 
@@ -110,7 +110,7 @@ class Regress(LinearTask):
         points = np.stack([_truth(first.data.labels), *(first.answers[name] for name in ("value", "low", "high"))], 1)
         regression = {"column": first.readout.names[0], "r2": float(self.mean_credits(repeats).mean())}
         regression |= self.measures(repeats) | {"points": points[sample_rows(len(points), CURVE_POINTS)].tolist()}
-        return {"regression": regression, "mistakes": pictured(self.mistakes(first), first.data)}
+        return {"regression": regression}
 
 
 def _truth(labels: Any) -> np.ndarray:
