@@ -7,6 +7,8 @@ image. The draws share one pool, so the feature cache embeds each image once. Th
 import argparse
 import csv
 import json
+import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,7 @@ class Set:
         if name == "tiles":  # its training images are all good, so every other test image joins them
             self.train, self.test = self.train + self.test[::2], self.test[1::2]
         self.train = [self.train[n] for n in np.random.default_rng(0).permutation(len(self.train))[: args.pool]]
+        self.test = [self.test[n] for n in np.random.default_rng(0).permutation(len(self.test))[: args.tests]]
         self.pool = args.out / name / "pool"
         self.pool.mkdir(parents=True, exist_ok=True)
         for number, row in enumerate(self.train):
@@ -86,7 +89,7 @@ def against_onnx(data, run):
 
     model = selftaught.load(run)
     flowers = sorted(data.args.data.glob("flowers/train/*/*"))[::30]
-    paths = [Path(row["path"]) for row in data.test[:: len(data.test) // 140]] + flowers
+    paths = [Path(row["path"]) for row in data.test[:60]] + flowers
     found = model.predict(paths)
     session = onnxruntime.InferenceSession(selftaught.export(run, run.with_suffix(".onnx")).files[0])
     steps = model.preprocessing
@@ -98,6 +101,26 @@ def against_onnx(data, run):
     for name in outputs.keys() & {"probabilities", "value", "low", "high"}:
         figures[f"onnx: largest difference in {name}"] = np.abs(outputs[name] - getattr(found, name)).max()
     return figures
+
+
+def int8(data, run):
+    """Time the fp32 and the int8 export on one image at a time, in turns, and score both on the test images."""
+    import onnxruntime
+
+    sheet = run.with_name("test.csv")
+    write_csv(sheet, list(data.test[0]), [list(row.values()) for row in data.test])
+    rough = selftaught.export(run, run.with_suffix(".int8.onnx"), int8=True, test=sheet)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    sessions = [onnxruntime.InferenceSession(path, options) for path in (run.with_suffix(".onnx"), rough.files[0])]
+    image = np.random.default_rng(0).random((1, *sessions[0].get_inputs()[0].shape[1:]), np.float32)
+
+    def seconds(session):
+        return timeit.timeit(lambda: session.run(None, {"images": image}), timer=time.thread_time, number=1)
+
+    exact, quick = np.median([list(map(seconds, sessions)) for _ in range(40)], axis=0)
+    cost = {f"int8: {key}": getattr(rough.int8, key) for key in ("fp32", "int8", "agreement")}
+    return cost | {"int8: ms in fp32": 1000 * exact, "int8: times quicker": exact / quick}
 
 
 def malaria(data, seed):
@@ -163,8 +186,10 @@ def main():
     parser.add_argument("--size", type=int)
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--pool", type=int, help="use only so many training images")
+    parser.add_argument("--tests", type=int, help="use only so many test images")
     parser.add_argument("--small", action="store_true", help="keep to DINOv2-S, however many minutes there are")
     parser.add_argument("--onnx", action="store_true", help="also compare each job's first model with its export")
+    parser.add_argument("--int8", action="store_true", help="do that, and measure its int8 export too")
     args = parser.parse_args()
     if args.small:
         foundation.LARGER.clear()
@@ -179,7 +204,8 @@ def main():
         for key in figures[0]:
             values = [float(each[key]) for each in figures]
             print(f"{job.__name__}: {key}: {np.mean(values):.3f}, from {np.round(values, 3).tolist()}", flush=True)
-        for key, value in (against_onnx(data, runs[0]) if args.onnx else {}).items():
+        exported = against_onnx(data, runs[0]) if args.onnx or args.int8 else {}
+        for key, value in (exported | (int8(data, runs[0]) if args.int8 else {})).items():
             print(f"{job.__name__}: {key}: {value:.4f}", flush=True)
 
 

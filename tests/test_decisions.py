@@ -26,7 +26,7 @@ FLIPPED = (5, 6, 7)  # in the training sheet, every column of these is wrong
 
 
 def row_of(number):
-    """An image has either kind of stripes, both or neither. Its grade counts them."""
+    """An image has either kind of stripes, both or neither. Its grade follows from them."""
     across, down = (bit != (number in FLIPPED) for bit in (number % 2, number // 2 % 2))
     return f"images/{number}.png", "bad" if across else "good", int(across), int(down), 2 * across + down
 
@@ -36,7 +36,8 @@ def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stripes")
     for number in range(140):
         stripes = number % 2 * (pattern("across", number) - 0.5) + number // 2 % 2 * (pattern("down", number) - 0.5)
-        values = 0.5 + 0.6 * stripes + np.random.default_rng(number).normal(0, 0.03, (16, 16, 3))
+        tint = 0.2 * np.array([number % 2, 0, number // 2 % 2])  # which even an untrained network sees
+        values = 0.4 + tint + 0.3 * stripes + np.random.default_rng(number).normal(0, 0.03, (16, 16, 3))
         write_image(folder / "images" / str(number), values.clip(0, 1))
     write_image(folder / "foreign", np.tile([1.0, 0, 0], (16, 16, 1)))
     write_labels(folder / "train.csv", map(row_of, range(80)), HEADER)
