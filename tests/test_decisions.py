@@ -22,7 +22,7 @@ OPTIONS = {
     "multilabel": {"label_column": ["across", "down"]},
     "regress": {"label_column": "grade"},
 }
-FLIPPED = (5, 6, 7)  # in the training sheet, every column of these is wrong
+FLIPPED = (4, 5, 6)  # in the training sheet, every column of these is wrong
 
 
 def row_of(number):
@@ -39,7 +39,7 @@ def data(tmp_path_factory):
         tint = 0.2 * np.array([number % 2, 0, number // 2 % 2])  # which even an untrained network sees
         values = 0.4 + tint + 0.3 * stripes + np.random.default_rng(number).normal(0, 0.03, (16, 16, 3))
         write_image(folder / "images" / str(number), values.clip(0, 1))
-    write_image(folder / "foreign", np.tile([1.0, 0, 0], (16, 16, 1)))
+    write_image(folder / "foreign", np.tile([0, 1.0, 0], (16, 16, 1)))
     write_labels(folder / "train.csv", map(row_of, range(80)), HEADER)
     write_labels(folder / "test.csv", map(row_of, range(100, 140)), HEADER)
     return folder
@@ -122,7 +122,7 @@ def test_wrong_labels_are_suspected_and_a_foreign_image_is_unfamiliar(task, fitt
     done = fitted(task)
     suspects = [Path(done.out, row["path"]).resolve() for row in read_rows(Path(done.out, "suspect-labels.csv"))]
     assert len(suspects) == done.suspects and suspects[0].name == Path(report_of(done)["suspects"][0]["path"]).name
-    assert {int(path.stem) for path in suspects[:2] if path.exists()} <= {*FLIPPED} and suspects[0].exists()
+    assert {int(path.stem) for path in suspects[:3] if path.exists()} <= {*FLIPPED} and suspects[0].exists()
     found = selftaught.load(done.out).predict([data / "foreign.png", *(data / row_of(n)[0] for n in range(100, 140))])
     assert found.unfamiliar[0] and found.unfamiliar[1:].mean() < 0.1
     assert found.uncertainty.shape == (41,) and 0 <= found.uncertainty.min() <= found.uncertainty.max() <= 1

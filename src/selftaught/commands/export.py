@@ -26,6 +26,7 @@ from selftaught.tasks.splits import unseen
 
 FORMATS = ("timm", "torchvision", "onnx", "detectron2", "transformers")
 COMPARED = 300  # images without labels, at most, that --int8 is tried on
+AT_ANOTHER_SIZE = "Probabilities, thresholds and unfamiliar images hold only at the size that the model was fitted at."
 IN_FP32 = (
     "An export does not compute in bf16, as this model's backbone does on hardware that has it, so its answers may "
     "differ slightly from those of predict there. A model made with --precision fp32 has no such difference."
@@ -65,6 +66,7 @@ def export(options: ExportOptions) -> Exported:
     if options.layer is not None:
         net.cut_at(options.layer)
     notes = [IN_FP32] * (net.precision == "bf16")
+    notes += [AT_ANOTHER_SIZE] * bool(options.size and net.readout)
     if format == "onnx":
         return _export_onnx(net, target, options, notes)
     if format == "detectron2":
