@@ -91,6 +91,6 @@ def convert(model: Model, int8: bool) -> list[bytes]:
     content = proto.SerializeToString()
     found = session_of(content).run(None, {"images": sample.numpy()})
     pairs = zip(found, (expected[name].float() for name in names), strict=True)
-    alike = all(np.allclose(a, b, atol=1e-3 * max(1, b.abs().max())) for a, b in pairs)
+    alike = all(np.allclose(a, b, atol=1e-3 * max(1, float(b.abs().max()))) for a, b in pairs)
     require(alike, f"ONNX Runtime gives other numbers for {model.architecture.name}. Use --format timm.")
     return [content, quantised(proto, products).SerializeToString()] if int8 else [content]

@@ -71,8 +71,8 @@ def write(model: Model, library: str, weights: Path, config: Path, script: Path)
         grid=grid,
         wrapped=wrapped,
         readout=readout and type(readout).__name__,
-        readout_source=readout and "\n\n".join(map(inspect.getsource, (Readout, type(readout)))),
-        adapter_source="\n\n".join(map(inspect.getsource, adapter.EXPORTED)),
+        readout_source=readout and _source(Readout, type(readout)),
+        adapter_source=_source(*adapter.EXPORTED),
     )
     with replacing(script) as partial:
         partial.write_text(text + "\n", encoding="utf-8")
@@ -92,6 +92,10 @@ def _attach_classifier(model: Model) -> None:
     require(isinstance(last, torch.nn.Linear) and last.in_features == model.width, problem)
     last.load_state_dict(model.classifier.state_dict())
     require(torch.allclose(model.eval()(sample), expected, atol=1e-4), problem)
+
+
+def _source(*definitions: Any) -> str:
+    return "\n\n".join(map(inspect.getsource, definitions))
 
 
 def _names(model: Model) -> tuple[str, ...]:

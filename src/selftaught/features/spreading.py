@@ -44,7 +44,7 @@ class Graph:
         first[rows] = 3 * truth
         answers = first.index_fill_(0, absent, 0)
         for _ in range(ROUNDS):
-            around = sum(share * (links @ answers) for links, share in zip(self.links, shares, strict=True))
+            around = torch.stack([links @ answers for links in self.links], dim=2) @ shares
             answers = torch.lerp(first, around, SMOOTHING).index_fill_(0, absent, 0)
 
         best = F.normalize(answers, p=1).topk(2)

@@ -82,8 +82,8 @@ def change_chooser(model: Model, data: Labelled, domain: str | None) -> tuple[tu
     changed = {kind: _features(small, files, kind) for kind in TESTED}
 
     def choose(train: np.ndarray) -> tuple[str, ...]:
-        known = np.isin(tried, train)
-        if not known.any():
+        known = np.flatnonzero(np.isin(tried, train)).tolist()
+        if not known:
             return ()
         return harmless(features[known], {kind: x[known] for kind, x in changed.items()}, data.targets[tried[known]])
 

@@ -33,7 +33,8 @@ class Cost:
 def measure(model: Model, sessions: list[Any], files: Files, test: Labels | None) -> tuple[Cost, str]:
     """Run the fp32 and the int8 session on the files, which `test` may label. Return the cost, and a sentence on it."""
     rows, (exact, rough) = _outputs(model, sessions, files)
-    cosine = float(F.cosine_similarity(*(torch.from_numpy(each["embeddings"]) for each in (exact, rough))).mean())
+    first, second = (torch.from_numpy(each["embeddings"]) for each in (exact, rough))
+    cosine = float(F.cosine_similarity(first, second).mean())
     text = f"On {len(rows):,} images, the embeddings in int8 have a mean cosine of {cosine:.3f} with those in fp32."
     if not model.readout:
         return Cost(len(rows), cosine), text
