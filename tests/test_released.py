@@ -35,7 +35,16 @@ def unpack(tmp_path, monkeypatch):
 def holds(result, expected):
     """Whether the result has every value that the release gave. Later releases may add keys."""
     found = json.loads(json.dumps(asdict(result)))
-    return {key: found[key] for key in expected} == expected
+    return cut_to(expected, found) == expected
+
+
+def cut_to(expected, found):
+    """`found`, without the keys that `expected` lacks, at any depth."""
+    if isinstance(expected, dict):
+        return {key: cut_to(value, found[key]) for key, value in expected.items()}
+    if isinstance(expected, list) and len(expected) == len(found):
+        return list(map(cut_to, expected, found))
+    return found
 
 
 def test_a_classifier_of_format_1_predicts_as_it_did(unpack):

@@ -31,6 +31,8 @@ from selftaught.tasks.linear import Arrays, LinearTask, Repeats
 from selftaught.tasks.mistakes import Mistake
 from selftaught.tasks.safeguard import Safeguard
 
+MORE_LABELS = 1.1  # the kept model learns from more labels than any fold's, and so may be this much surer
+
 
 class Classify(LinearTask, SupervisedTask[Labels]):
     """Labels are class folders or a CSV. The head is linear, the loss cross-entropy, and the metric accuracy."""
@@ -66,7 +68,7 @@ class Classify(LinearTask, SupervisedTask[Labels]):
 
     def calibration(self, held_out: Repeats) -> tuple[float, Tensor, Readout]:
         logits = self.scores_of(torch.from_numpy(np.stack([each.outputs for each in held_out])))
-        return sharpness(logits, held_out[0].data.targets), torch.zeros(()), held_out[0].readout
+        return MORE_LABELS * sharpness(logits, held_out[0].data.targets), torch.zeros(()), held_out[0].readout
 
     def scores_of(self, outputs: Tensor) -> Tensor:
         return outputs.clamp(min=1e-37).log()
