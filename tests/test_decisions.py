@@ -92,7 +92,7 @@ def test_a_threshold_is_saved_and_its_cost_is_that_of_predicts_labels(fitted, da
     assert (done.recall["bad"], done.false_alarms) == (called[bad].mean(), called[~bad].mean())
     shown = report_of(done)["threshold"]
     assert [done.threshold, called[bad].mean(), done.false_alarms] in shown["curve"] and shown["recall"] >= 0.9
-    assert "sure to catch 90%" in done.verdict
+    assert "sure to catch 90%" in done.verdict and "new groups" not in done.verdict
     mistakes = [row for row in read_rows(Path(done.out, "mistakes.csv")) if row["split"] == "test"]
     assert len(mistakes) == (called != bad).sum()
 
@@ -177,6 +177,11 @@ def test_a_pretrained_network_learns_numbers_in_any_unit(data, tmp_path):
     write_labels(data / "large.csv", rows, ("path", "grade"))
     done = quick_fit(data, tmp_path / "run", "regress", "large.csv", backbone="tiny", steps=2, size=16, minutes=None)
     assert done.measured_on == "folds" and done.score > 0.5 and done.mean_absolute_error > 100
+
+
+def test_few_groups_weaken_the_promise(fitted, data, tmp_path):
+    write_labels(data / "groups.csv", [(*row_of(n)[:2], n // 8) for n in range(8, 72)], ("path", "label", "group"))
+    assert "takes labels from 22, not 8" in quick_fit(data, tmp_path, "classify", "groups.csv").verdict
 
 
 def test_a_blank_is_unknown(data):

@@ -11,6 +11,7 @@ import numpy as np
 from selftaught.data.labels.classes import Labels
 from selftaught.errors import UserError, require, unknown
 from selftaught.evaluation.calibration import CONFIDENCE, labels_to_promise, promised_by, threshold_for
+from selftaught.evaluation.splits import group_units
 from selftaught.nets.readouts import OneClass
 from selftaught.tasks.linear import Repeats
 
@@ -70,24 +71,29 @@ class Recall:
         low = repeats[0].outputs[:, self.number].clip(max=0.5)
         thresholds = np.unique([readout.threshold, *np.quantile(low, np.linspace(0, 1, CURVE_POINTS))]).tolist()
         recall, false_alarms = self._rates(repeats, readout.threshold)
+        groups = labels.groups[labels.targets == self.number]
         return {
             "class": self.name,
             "wanted": self.wanted,
             "value": readout.threshold,
             "recall": recall,
             "false_alarms": false_alarms,
-            "labels": int((labels.targets == self.number).sum()),
+            "labels": len(groups),
+            "groups": len(np.unique(group_units(groups))),
             "curve": [[each, *self._rates(repeats, each)] for each in thresholds],
         }
 
     def text(self, section: dict[str, Any], on: str) -> str:
         """Say what the threshold promises and what it costs."""
         caught, cost = ("none" if section[key] is None else f"{section[key]:.1%}" for key in ("recall", "false_alarms"))
-        return (
+        text = (
             f"An image is called {self.name} from a probability of {section['value']:.3g}. From {section['labels']:,} "
-            f"labels, that is {CONFIDENCE:.0%} sure to catch {100 * self.wanted:g}% of new ones. Of the {on} it "
-            f"catches {caught}, and raises a false alarm on {cost} of the others."
+            f"labels, that is {CONFIDENCE:.0%} sure to catch {100 * self.wanted:g}% of new ones like them. Of the {on} "
+            f"it catches {caught}, and raises a false alarm on {cost} of the others."
         )
+        if section["groups"] < (need := labels_to_promise(self.wanted)):
+            text += f" For new groups it is less sure: that takes labels from {need:,}, not {section['groups']:,}."
+        return text
 
     def _rates(self, repeats: Repeats, threshold: float) -> list[float | None]:
         """Return the recall and the share of false alarms at a threshold. Without images for one, it is None."""
