@@ -101,11 +101,13 @@ def agrees_with_its_headline(done):
     record = json.loads(Path(done.out, "report.json").read_text())
     recalls = [row["counts"][place] / row["images"] for place, row in enumerate(record["confusion"])]
     assert np.mean(recalls) == pytest.approx(done.score)
-    with_them, without = (record["curves"][when][-1] for when in ("after", "before"))
-    assert with_them["mean"] - without["mean"] == pytest.approx(done.gain)
-    kept = with_them if record["rivals"][0]["name"] == done.chosen else without
-    assert kept == {"labels": done.labels, "mean": done.score, "error": done.accuracy_error}
-    assert all(point["error"] > 0 for point in record["curves"]["after"]) and len(record["curves"]["after"]) > 2
+    with_them, without = record["rivals"]
+    assert with_them["score"] - without["score"] == pytest.approx(done.gain)
+    assert {"name": done.chosen, "score": done.score, "error": done.accuracy_error} in record["rivals"]
+    before, after = record["curves"]["before"], record["curves"]["after"]
+    assert len(after) > 2 and after[-1]["labels"] == done.labels and all(point["error"] > 0 for point in after)
+    if without["name"].endswith("frozen"):  # it is the curve's own probe, on the same images
+        assert before[-1]["mean"] == pytest.approx(without["score"], abs=without["error"])
     split = "test" if done.measured_on == "test" else "held-out"
     listed = [Path(row["path"]).name for row in read_rows(Path(done.out, "mistakes.csv")) if row["split"] == split]
     assert listed and sorted(Path(item["path"]).name for item in record["mistakes"]) == sorted(listed)
@@ -228,7 +230,7 @@ def test_the_commands_on_the_page_work(fitted, tab, tmp_path, command, monkeypat
     for line in page.locator("#next pre").all_inner_texts()[-2:]:
         command(*shlex.split(line)[1:])
     assert len(read_rows(tmp_path / "predictions.csv")) == 3 and read_rows(tmp_path / "more-labels.csv")
-    _, *words = shlex.split(page.locator("#command-0").text_content())
+    _, *words = shlex.split(page.locator("#training pre").text_content())
     words[words.index(fitted.out)] = tmp_path / "again"
     command(*words)
     assert same_weights(selftaught.load(tmp_path / "again/pretrained"), selftaught.load(f"{fitted.out}/pretrained"))

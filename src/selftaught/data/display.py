@@ -9,6 +9,7 @@ from typing import Any
 from selftaught.errors import UserError
 
 ROWS, COLUMNS = 12, 14  # that a table shows, at most
+TABLE = '<table class="tex2jax_ignore mathjax_ignore">'  # or a notebook would read $ in a name as mathematics
 
 
 class Tabular:
@@ -45,7 +46,7 @@ def result_html(result: Any) -> str:
         for name, value in fields.items()
         if value not in (None, "", [], {})
     )
-    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+    return f"{TABLE}{''.join(rows)}</table>"
 
 
 def _value(value: Any) -> str:
@@ -64,8 +65,7 @@ def _table(columns: Mapping[str, Sequence]) -> str:
     body = "".join(f"<tr>{row}</tr>" for row in rows)
     cut = count > ROWS or len(columns) > COLUMNS
     size = f"<p>The first of {count:,} rows and {len(columns):,} columns.</p>" if cut else ""
-    # The classes keep a notebook from reading $ in a name as mathematics.
-    return f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{size}'
+    return f"{TABLE}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{size}"
 
 
 def _text(value: Any) -> str:

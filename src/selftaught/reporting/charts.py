@@ -67,12 +67,12 @@ def of_labels(run: Run) -> Chart | None:
     """Return the chart of the score against the number of labels, or None if the run did not measure it."""
     curves = run.get("curves") or {}
     headline = headline_of(run)
-    if all(len(curve) < 2 for curve in curves.values()):
+    if not any(len(curve) > 1 for curve in curves.values()):
         return None
     if headline and "rivals" in run:
         series = _label_series(curves, "labels", "error")
-        note = "Each line ends at the model itself. With fewer labels, a quick stand-in for it was scored. "
-        note += "Whiskers are one standard error."
+        series.append(Series("this model", 2, [(run["labels"], headline.value, headline.error)], style="mark"))
+        note = "The lines follow a quick, simple model as it gets more labels. Whiskers are one standard error."
         return _lay_out(MORE_LABELS, note, "labels", series, percent=headline.wording.is_share, log=True)
     if headline and headline.on != "test images":
         return None  # up to 0.3.0, fit drew it from one fold, where it strayed far from the headline
@@ -94,6 +94,7 @@ def _label_series(curves: dict[str, list[dict]], x: str, error: str) -> list[Ser
             dashed=when == "before",
         )
         for when, curve in curves.items()
+        if curve
     ]
 
 

@@ -11,13 +11,14 @@ PAIRS = 3  # that a sentence names
 
 
 def confused_pairs(run: Run) -> list[tuple[str, str, int]]:
-    """Return the commonest mistakes, each as the true class, the class that it was taken for, and how often."""
+    """Return the mistakes that recur most, each as the true class, the class that it was taken for, and how often."""
     rows = run["confusion"]
+    rounds = run["scores"].get("rounds", 1)  # one image alone may be wrong so often
     pairs = [
         (row["name"], other["name"], count)
         for row in rows
         for other, count in zip(rows, row["counts"], strict=True)
-        if count and other is not row
+        if count > rounds and other is not row
     ]
     return sorted(pairs, key=lambda pair: -pair[2])[:PAIRS]
 

@@ -83,9 +83,6 @@ def _for_encoder(command: Command) -> list[Step]:
 def _for_fit(run: Run, command: Command) -> list[Step]:
     steps = []
     train = command.value("--train")
-    if run.get("suspects"):
-        reason = f"Correct any of the suspect labels above that are wrong in {train}, and fit again."
-        steps.append(Step("Check the labels", reason, str(command)))
     if drawn := command.only(*DRAW_FLAGS):
         reason = f"{drawn[0][0]} may have left some of your labels unused. {_outlook(run)}"
         steps.append(Step("Use all your labels", reason, str(command.without(*DRAW_FLAGS))))
@@ -94,6 +91,9 @@ def _for_fit(run: Run, command: Command) -> list[Step]:
         suggest = Command(["selftaught", "suggest", command.value("--out"), command.images], flags)
         reason = f"{_outlook(run)} This lists the images most worth labelling. Fill them in, and give the sheet to fit."
         steps.append(Step("Label more images", reason, str(suggest)))
+    if run.get("suspects"):
+        reason = f"If any of the labels to check is wrong, correct it in {train}, and fit again."
+        steps.append(Step("Check the labels", reason, str(command)))
     if minutes := re.search(r"--minutes (\d+)", run.get("advice", "")):
         steps.append(Step("Give it more time", run["advice"], str(command.setting("--minutes", minutes[1]))))
     if not command.value("--test"):

@@ -15,12 +15,12 @@ from selftaught.selection.verdict import Verdict
 from selftaught.tasks.labelled import LabelledPredictions, probed
 
 DRAWS = 5  # of the labels, for each point of a curve on test images; on folds, each fold has one
-POINTS = 3
-MOST_LABELS = 500  # at a point of a curve, which keeps it quick
+POINTS = 4
+FEWEST_LABELS, MOST_LABELS = 4, 500  # at a point of a curve; more would be slow
 
 
 def of_learning(route: Route, verdict: Verdict) -> Section:
-    """Return the route's section, with the two rivals' scores and how those grew with the number of labels."""
+    """Return the route's section, with the two rivals' scores and how a probe's score grows with the number of labels."""
     section = route.section()
     section |= _guessed(route, section["points"])
     if not verdict.kept:
@@ -32,11 +32,8 @@ def of_learning(route: Route, verdict: Verdict) -> Section:
         {"name": rival.name, "score": score.value, "error": score.error}
         for rival, score in zip(rivals, scores, strict=True)
     ]
-    section["curves"] = {}
-    for when, encoder, score in (("before", rivals[1].encoder.model, scores[1]), ("after", route.after, scores[0])):
-        points = _curve(encoder, verdict) | {len(route.train): score}
-        section["curves"][when] = [{"labels": n, "mean": at.value, "error": at.error} for n, at in points.items()]
-    return section
+    encoders = {"before": rivals[1].encoder.model, "after": route.after}
+    return section | {"curves": {when: _curve(encoder, verdict) for when, encoder in encoders.items()}}
 
 
 def _guessed(route: Route, points: list[Section]) -> Section:
@@ -49,19 +46,20 @@ def _guessed(route: Route, points: list[Section]) -> Section:
     return {"guessed": True, "points": [point | {"label": guesses.get(point["path"])} for point in points]}
 
 
-def _curve(encoder: Model, verdict: Verdict) -> dict[int, Estimate]:
-    """Score a probe on about an eighth, a quarter and a half of the labels, by their number."""
+def _curve(encoder: Model, verdict: Verdict) -> list[Section]:
+    """Score a probe on about an eighth, a quarter, a half and all of the labels."""
     train = verdict.ranking.folds.data
     features = train.features(encoder)
     test = verdict.data.features(encoder) if verdict.test else None
-    first = max(1, math.ceil(math.log2(len(train) / MOST_LABELS)))
-    curve = {}
-    for share in 0.5 ** np.arange(first, first + POINTS)[::-1]:
-        count = len(_draw(train.labels.targets, np.arange(len(train)), share, 0))
-        if 4 <= count <= 0.7 * len(train):  # each class keeps a label, so a small share may come to nearly all
-            repeats = list(_predictions(verdict, features, test, share))
-            curve[count] = _estimate(verdict, verdict.task.mean_credits(repeats))
-    return {count: score for count, score in curve.items() if math.isfinite(score.value)}
+    shares = min(1, MOST_LABELS / len(train)) * 0.5 ** np.arange(POINTS)[::-1]
+    # Each class keeps a label, so two shares may come to the same number.
+    by_count = {len(_draw(train.labels.targets, np.arange(len(train)), share, 0)): share for share in shares}
+    curve = []
+    for count, share in by_count.items():
+        if count >= FEWEST_LABELS:
+            score = _estimate(verdict, verdict.task.mean_credits(list(_predictions(verdict, features, test, share))))
+            curve.append({"labels": count, "mean": score.value, "error": score.error})
+    return [point for point in curve if math.isfinite(point["mean"])]
 
 
 def _predictions(
@@ -77,7 +75,7 @@ def _predictions(
         return readout.activate(verdict.task.probe(features[rows], labels.take(rows))(queries)).numpy()
 
     if test is not None:
-        for seed in range(DRAWS):
+        for seed in range(DRAWS if share < 1 else 1):
             yield LabelledPredictions(verdict.data, readout, outputs(folds.all_labels.train, seed, test))
         return
     held_out = np.zeros((len(labels), len(readout.names)), np.float32)
