@@ -128,9 +128,10 @@ def test_the_same_data_resumes_its_run_and_passes_the_encoder_once(stand_in, tmp
     assert (done.classes, done.labels, done.measured_images) == (list(CLASSES), 12, 6) and "<td" in done._repr_html_()
     model = selftaught.load(tmp_path / "run")
     first = model.predict(BATCH)
-    monkeypatch.setattr(Model, "summary_of", lambda *_: pytest.fail("an image passed through the encoder again"))
     pictures = list(map(Image.fromarray, BATCH))
-    assert model.predict(pictures).labels == first.labels
+    with monkeypatch.context() as patch:
+        patch.setattr(Model, "summary_of", lambda *_: pytest.fail("an image passed through the encoder again"))
+        assert model.predict(pictures).labels == first.labels
     capsys.readouterr()
     again = selftaught.fit(pictures, labels, tmp_path / "run", test=(BATCH[12:, :, ::-1] // 2, NAMES[12:]), **QUICK)
     assert again == done and "is finished" in capsys.readouterr().err

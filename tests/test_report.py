@@ -227,8 +227,9 @@ def test_the_commands_on_the_page_work(fitted, tab, tmp_path, command, monkeypat
     page = opened(tab, f"{fitted.out}/report.html")
     monkeypatch.chdir(tmp_path)
     write_classes(tmp_path / "new-images", 3)
-    for line in page.locator("#next pre").all_inner_texts()[-2:]:
-        command(*shlex.split(line)[1:])
+    for line in page.locator("#next pre").all_inner_texts():
+        if not line.startswith("selftaught fit"):  # that is the run's own command, which is tried below
+            command(*shlex.split(line)[1:])
     assert len(read_rows(tmp_path / "predictions.csv")) == 3 and read_rows(tmp_path / "more-labels.csv")
     _, *words = shlex.split(page.locator("#training pre").text_content())
     words[words.index(fitted.out)] = tmp_path / "again"

@@ -54,7 +54,7 @@ def of_training(runs: list[Run], measures: Iterable[str] = MEASURES) -> list[Cha
         series = [
             Series(run["name"] if len(runs) > 1 else "", colour, points)
             for colour, run in enumerate(runs)
-            if (points := [(row["step"], row[key], 0.0) for row in run["history"] if key in row])
+            if (points := [(row["step"], row[key], 0.0) for row in run.get("history", ()) if key in row])
         ]
         if key == "loss" and series and len(runs) == 1 and (chance := runs[0].get("chance")):
             series.append(Series("chance", -1, [(0, chance, 0), (series[0].points[-1][0], chance, 0)], dashed=True))
