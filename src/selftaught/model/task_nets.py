@@ -1,9 +1,10 @@
 """A backbone with the further layers of a task other than classifying, and their files in a run folder."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import nn
@@ -24,6 +25,9 @@ class Options:
     vivid: bool = False
     factor: int = 1  # of an enlarger
     classes: tuple[str, ...] = ()  # of a segmenter or a detector
+    stages: tuple[int, ...] = ()  # of the backbone, whose patches are read
+    tiles: int = 1  # this and the next: of an anomaly model
+    bank: int = 0
 
 
 class TaskNet(nn.Module):
@@ -48,12 +52,33 @@ def save_task_net(whole: TaskNet, folder: Path) -> None:
     write_json(folder / RECORD, describe(whole.net) | {"task": whole.kind, "options": asdict(whole.options)})
 
 
+def saved_kind(model: object) -> str | None:
+    """Return the kind of task net in the folder that `model` names, or None if it names none that has one."""
+    if not (isinstance(model, str | Path) and (path := Path(model).expanduser() / RECORD).is_file()):
+        return None
+    return str(read_record(path, FORMAT).get("task"))
+
+
 def load_task_net(
     folder: Path, kinds: Iterable[type[Kind]], backbone: str | nn.Module | None, device: torch.device
 ) -> Kind:
     """Load the task's network in `folder`, for inference. It must be one of `kinds`."""
     record = read_record(folder / RECORD, FORMAT)
-    named = {kind.kind: kind for kind in kinds}
-    whole = build(folder / RECORD, lambda net: named[record["task"]](net, Options(**record["options"])), backbone)
+    whole = build(folder / RECORD, lambda net: _of_record(record, kinds, net), backbone)
     read_weights(whole, folder / WEIGHTS)
     return whole.to(device).eval()
+
+
+def reload_task_net(folder: Path, kinds: Iterable[type[Kind]], like: Model) -> Kind:
+    """Load the task's network in `folder` around a copy of a model that has its backbone, which may be the user's."""
+    record = read_record(folder / RECORD, FORMAT)
+    net = copy.deepcopy(like)
+    net.set_size(record["preprocessing"]["size"])
+    whole = _of_record(record, kinds, net)
+    read_weights(whole, folder / WEIGHTS)
+    return whole.to(like.device).eval()
+
+
+def _of_record(record: dict[str, Any], kinds: Iterable[type[Kind]], net: Model) -> Kind:
+    options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record["options"].items()}
+    return {kind.kind: kind for kind in kinds}[record["task"]](net, Options(**options))
