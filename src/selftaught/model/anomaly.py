@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from selftaught.data.files import Files
 from selftaught.data.inputs import ImagePaths, as_files
 from selftaught.data.pixels import Shape
+from selftaught.devices import pick_device
+from selftaught.model.folder import saved_record
 from selftaught.model.answers import Answers, Embeddings
 from selftaught.model.network import AT_ONCE, Model, weights_digest
 from selftaught.model.patches import patch_maps, through_cache
-from selftaught.model.task_nets import Options, TaskNet
+from selftaught.model.task_nets import Options, TaskNet, load_task_net
 from selftaught.nets.backbones import undisturbed
 
 GOOD, ANOMALY = "good", "anomaly"
@@ -62,6 +64,7 @@ class AnomalyModel(TaskNet):
     """
 
     kind = "anomaly model"
+    classes = GOOD, ANOMALY
     centre: Tensor
     bank: Tensor
     threshold: Tensor
@@ -81,8 +84,8 @@ class AnomalyModel(TaskNet):
         height, width = self.net.preprocessing.input_shape
         return height * self.options.tiles, width * self.options.tiles
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Answer for images (B, C, *input_shape) from 0 to 1. The label is 1 for an anomaly, and 0 for a good image."""
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        """Answer for images (B, C, *input_shape) from 0 to 1. The label is an index into `classes`."""
         heat = self.heat(self.patches(images))
         score = score_of(heat)
         return {"label": (score > self.threshold).long(), "score": score, "heat": heat}
@@ -130,6 +133,13 @@ class AnomalyModel(TaskNet):
         maps = patch_maps(self.net, x, self.options.stages, narrow)
         width = max(each.shape[1] for each in maps)
         return torch.stack([F.pad(each, (0, 0, 0, 0, 0, width - each.shape[1])) for each in maps]).sum(0)
+
+
+def load_anomaly_model(path: Any, backbone: str | nn.Module | None, device: str | None) -> AnomalyModel:
+    """Load the anomaly model in a run folder. One on your own module needs that `backbone` again."""
+    folder = Path(path).expanduser()
+    saved_record(folder)  # refuses a run that is not finished
+    return load_task_net(folder, [AnomalyModel], backbone, pick_device(device))
 
 
 def smoothed(maps: Tensor) -> Tensor:
