@@ -14,7 +14,7 @@ from selftaught.evaluation.comparison import Estimate
 from selftaught.model.anomaly import GOOD, Anomalies
 from selftaught.reporting.sections import Section
 from selftaught.tasks.splits import left_out, named
-from selftaught.views.overlays import with_heat
+from selftaught.views.heat import with_heat
 from selftaught.views.thumbnails import thumbnail
 
 METRIC = "AUROC"

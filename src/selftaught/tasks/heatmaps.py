@@ -12,7 +12,7 @@ from selftaught.console import progress_bar
 from selftaught.data.files import Files
 from selftaught.data.pixels import Pixels
 from selftaught.runs.outputs import claim_pictures, remember
-from selftaught.views.overlays import with_heat
+from selftaught.views.heat import with_heat
 
 
 def claim_heatmaps(folder: str | Path | None, files: Files) -> dict[str, Path]:
