@@ -1,6 +1,8 @@
 """The sections of a run's report, as plain data. `report.json` keeps it, so pages need no images or model."""
 
+import hashlib
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from torch import Tensor
 
 from selftaught.console import counted
 from selftaught.data.batches import Images
-from selftaught.data.files import Skipped, sample_rows
+from selftaught.data.files import Files, Skipped, sample_rows
 from selftaught.data.labels.classes import Labels
+from selftaught.data.parallel import read_all
 from selftaught.data.store import Store
+from selftaught.data.survey import typical_length
 from selftaught.engine import Outcome
 from selftaught.evaluation import FewLabels, score
 from selftaught.evaluation.knn import nearest
@@ -29,7 +33,9 @@ CURVE_POINTS = 300
 MAPPED = 360
 EXAMPLES = 5
 NEIGHBOURS = 4
-MISTAKES = 9
+DETAILED = 48  # mistakes that are read again from their files, at up to DETAIL pixels
+PICTURED = 500  # the others have only their names
+DETAIL = 640
 CLASSES = 20
 SKIPPED = 500
 
@@ -94,16 +100,17 @@ def of_views(method: Method, source: Images) -> Section:
     return {"views": [list(row) for row in zip(*columns, strict=True)]}
 
 
-def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows: np.ndarray, on: str) -> Section:
-    """Return a classifier's scores, confusion matrix and worst mistakes. The labelled images are `rows` of `store`."""
-    classes, truth = labels.classes, labels.targets
-    predicted = probabilities.argmax(1)
-    confidence = probabilities.max(1)
-    wrong = np.flatnonzero(predicted != truth)
+def of_classes(labels: Labels, predicted: np.ndarray, on: str) -> Section:
+    """Return a classifier's scores and confusion matrix, from the classes (rounds, N) that it gave these images."""
+    classes = labels.classes
+    rounds = len(predicted)
+    truth, predicted = np.tile(labels.targets, rounds), predicted.ravel()
+    wrong = predicted != truth
     trouble = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(classes))
     shown = np.sort(np.argsort(-trouble, kind="stable")[:CLASSES])
+    about = {"on": on, "images": len(labels), "classes": len(classes), "rounds": rounds}
     return {
-        "scores": asdict(score(predicted, truth, classes)) | {"on": on, "images": len(labels), "classes": len(classes)},
+        "scores": asdict(score(predicted, truth, classes)) | about,
         "confusion": [
             {
                 "name": classes[row],
@@ -112,12 +119,37 @@ def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows
             }
             for row in shown
         ],
-        "mistakes": [
-            _picture(store, rows[row])
-            | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
-            for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:MISTAKES]
-        ],
     }
+
+
+def of_scored(files: Files) -> Section:
+    """Return a digest of the images that a run was scored on, which tells whether two runs' scores compare."""
+    return {"scored": hashlib.sha256("".join(sorted(files.hashes())).encode()).hexdigest()[:16]}
+
+
+def of_predictions(labels: Labels, probabilities: np.ndarray, store: Store, rows: np.ndarray, on: str) -> Section:
+    """Return a classifier's scores, confusion matrix and mistakes. The labelled images are `rows` of `store`."""
+    classes, truth = labels.classes, labels.targets
+    predicted = probabilities.argmax(1)
+    confidence = probabilities.max(1)
+    wrong = np.flatnonzero(predicted != truth)
+    wrong = wrong[np.argsort(-confidence[wrong], kind="stable")]
+    mistakes = [
+        picture
+        | {"label": classes[truth[row]], "predicted": classes[predicted[row]], "confidence": float(confidence[row])}
+        for row, picture in zip(wrong, pictures_to_judge(store, rows[wrong]), strict=True)
+    ]
+    return of_classes(labels, predicted[None], on) | of_scored(labels.files) | {"mistakes": mistakes}
+
+
+def pictures_to_judge(store: Store, rows: np.ndarray) -> list[Section]:
+    """Return each row's path and picture. The first are sharpest, and the last of very many have no picture."""
+    sharp = _in_detail(store, rows[:DETAILED]) if len(rows) else {}
+    side = min(store.images.shape[-1], 160)
+    pictures = [_picture(store, row, side) for row in rows[:PICTURED]]
+    for place, image in sharp.items():
+        pictures[place]["image"] = image
+    return pictures + [{"path": store.files.name(row), "image": None} for row in rows[PICTURED:]]
 
 
 def of_curves(curves: dict[str, list[FewLabels]]) -> Section:
@@ -147,6 +179,14 @@ def _layout(features: Tensor) -> np.ndarray:
     return (xy - xy.min(0)) / (np.ptp(xy, axis=0) + 1e-12)
 
 
-def _picture(store: Store, row: int) -> Section:
-    image = thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]))
+def _picture(store: Store, row: int, side: int = 80) -> Section:
+    image = thumbnail(torch.tensor(store.images[row]), float(store.aspects[row]), side)
     return {"path": store.files.name(row), "image": image}
+
+
+def _in_detail(store: Store, rows: np.ndarray) -> dict[int, str]:
+    """Return pictures by their place in `rows`, from the files, since the store may hold too few pixels to judge by."""
+    files = store.files.take(rows)
+    side = min(DETAIL, 2 * typical_length(files))  # doubled, JPEG's blocks do not hide a small image's detail
+    read = read_all(partial(store.pixels.read, side=side, quick=True), files, [], "Drawing mistakes")
+    return {place: thumbnail(torch.tensor(image), aspect, side) for place, (image, aspect) in read}

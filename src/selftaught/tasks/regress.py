@@ -23,7 +23,7 @@ from selftaught.nets.readouts import Number, Readout
 from selftaught.reporting.sections import CURVE_POINTS, Section
 from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.linear import Arrays, LinearTask, Repeats
-from selftaught.tasks.mistakes import Mistake, pictured
+from selftaught.tasks.mistakes import Mistake
 
 GRADES = 11  # whole numbers that span no more than this, and that recur, are the grades of a scale
 
@@ -38,6 +38,8 @@ class Regress(LinearTask):
         labels = read_values(source, names, hints, NUMBERS)
         columns = ", ".join(labels.classes)
         require(len(labels.classes) == 1, f"--task regress learns one column. Name it with --label-column: {columns}.")
+        varies = names is None or np.ptp(labels.values) > 0
+        require(varies, f"Every image in {source} has the same {columns}, so R2 cannot be measured on them.")
         return labels
 
     def summary(self, train: Any) -> str:
@@ -108,7 +110,7 @@ class Regress(LinearTask):
         points = np.stack([_truth(first.data.labels), *(first.answers[name] for name in ("value", "low", "high"))], 1)
         regression = {"column": first.readout.names[0], "r2": float(self.mean_credits(repeats).mean())}
         regression |= self.measures(repeats) | {"points": points[sample_rows(len(points), CURVE_POINTS)].tolist()}
-        return {"regression": regression, "mistakes": pictured(self.mistakes(first), first.data)}
+        return {"regression": regression}
 
 
 def _truth(labels: Any) -> np.ndarray:
