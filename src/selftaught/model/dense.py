@@ -1,4 +1,4 @@
-"""torchvision's heads for segmentation and detection, on a feature pyramid over any backbone."""
+"""Heads for masks and boxes on any backbone: torchvision's on a feature pyramid, and a linear one on patches."""
 
 import math
 from typing import Any
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from selftaught.errors import require
 from selftaught.model.network import Model
+from selftaught.model.patches import patch_maps
+from selftaught.nets.backbones import undisturbed
 from selftaught.model.task_nets import Options, TaskNet
 from selftaught.nets.pooling import average_to
 
@@ -66,6 +68,27 @@ class Segmenter(Locator):
     def find(self, x: Tensor, shape: tuple[int, int]) -> Tensor:
         """Return each pixel's class."""
         return self(x, shape)[0].argmax(0).byte()
+
+
+class PatchSegmenter(Locator):
+    """This segmenter is one linear layer on the patches of a few stages of a frozen backbone."""
+
+    kind = "patch segmenter"
+
+    def __init__(self, net: Model, options: Options) -> None:
+        super().__init__(net, options)
+        blank = torch.zeros(1, net.architecture.channels, options.side, options.side, device=net.device)
+        with undisturbed(net):
+            self.map_shape = self.patches(blank).shape[1:]
+        self.head = nn.Conv2d(self.map_shape[0], len(options.classes), 1, device=net.device)
+
+    def patches(self, x: Tensor) -> Tensor:
+        """Return the stages' maps side by side (N, width, rows, columns)."""
+        return torch.cat(patch_maps(self.net, x, self.options.stages), dim=1)
+
+    def find(self, x: Tensor, shape: tuple[int, int]) -> Tensor:
+        """Return each pixel's class."""
+        return F.interpolate(self.head(self.patches(x)), shape, mode="bilinear")[0].argmax(0).byte()
 
 
 class Detector(Locator):

@@ -130,11 +130,10 @@ class DetectAnomalies(SelfFitting):
         claim(out, [".csv"], unedited("predict"))
         pictures = claim_heatmaps(options.get("heatmaps"), files)
         found = net.predict(files)
-        written = write_answers(found, out)
         if pictures:
             maps = (against_threshold(heat, found.threshold) for heat in found.heat)
             write_heatmaps(pictures, found.files, maps, net.net.preprocessing.pixels)
-        return written
+        return write_answers(found, out)
 
 
 @dataclass(frozen=True)

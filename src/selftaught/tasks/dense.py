@@ -22,9 +22,8 @@ from selftaught.errors import require
 from selftaught.method.supervised.dense import Dense
 from selftaught.model import Model, Preprocessing
 from selftaught.model.dense import Locator
-from selftaught.model.folder import read_weights
 from selftaught.model.size import stored_side, working_size
-from selftaught.model.task_nets import WEIGHTS
+from selftaught.model.task_nets import reload_task_net
 from selftaught.runs.folder import Run
 from selftaught.runs.options import SupervisedOptions
 from selftaught.runs.request import Request
@@ -41,6 +40,8 @@ class DenseSplit(Split):
 
     targets: np.ndarray  # for each row of the store
     advice: str  # on how the labels were read
+    model: Model  # that they are for, as it is before training
+    size_given: bool  # by the user, so that no candidate may choose another
 
     def source(self, device: torch.device) -> Images:
         return WithTargets(self.store, device, self.rows, self.targets[self.rows])
@@ -110,18 +111,18 @@ class DenseTask(SupervisedTask[AnyLabels]):
         targets = self.targets(train, store.images.shape[-1])
         advice = self.advice * (len(train.classes) > 2)
         dropped = left_out(store.files.take(copies), COPY_OF_TEST)
-        split = DenseSplit(train.take(rows), store, rows, targets, advice, left_out=dropped)
+        split = DenseSplit(train.take(rows), store, rows, targets, advice, model, bool(request.options.size), left_out=dropped)
         return split, DenseTestSet(test, self.truth(test)) if test else None
 
     def with_head(self, model: Model, settings: Any, train: DenseSplit) -> Dense:
         return self.method(model, settings, train.labels.classes).to(model.device)
 
     def assess(self, method: Any, before: Model, train: DenseSplit, test: Any, folder: Path) -> Assessment:
-        read_weights(method.task_net, folder / WEIGHTS)  # as `predict` has it, before batch norm was measured again
+        net: Any = reload_task_net(folder, self.nets, before)  # as `predict` has it
         if test:
             report_skipped(test.labels.files.skipped)
-            return self.score(method.task_net, test.labels)
-        shown = self.score(method.task_net, train.labels.take(np.arange(len(train))[:DRAWN]))
+            return self.score(net, test.labels)
+        shown = self.score(net, train.labels.take(np.arange(len(train))[:DRAWN]))
         return Assessment("The model is trained, but not measured: give --test.", section=shown.section)
 
 

@@ -16,11 +16,14 @@ from selftaught.data.labels.masks import Masked, read_masked
 from selftaught.data.parallel import read_all
 from selftaught.evaluation.dense import overlaps
 from selftaught.method.supervised.dense import Segment
-from selftaught.model.dense import Locator, Segmenter
+from selftaught.model.dense import Locator, PatchSegmenter, Segmenter
 from selftaught.runs.outputs import claim_pictures, remember
 from selftaught.settings import convert
-from selftaught.tasks.base import Assessment, Written
-from selftaught.tasks.dense import DRAWN, DenseTask, backdrop, locate
+from selftaught.tasks.base import Assessment, Guard, Written
+from selftaught.tasks.dense import DRAWN, DenseSplit, DenseTask, backdrop, locate
+from selftaught.tasks.label_order import keep_label_order
+from selftaught.tasks.mask_guard import MaskGuard
+from selftaught.runs.folder import Run
 from selftaught.views.overlays import with_mask
 
 
@@ -29,7 +32,7 @@ class SegmentMasks(DenseTask[Masked]):
 
     name = "segment"
     method = Segment
-    nets = (Segmenter,)
+    nets = (Segmenter, PatchSegmenter)
     advice = "\nIf these values number the objects in an image, and are not classes, add --set binary=true."
 
     def read_one(self, source: str | Path, settings: dict[str, Any], like: Masked | None) -> Masked:
@@ -42,6 +45,10 @@ class SegmentMasks(DenseTask[Masked]):
 
     def truth(self, labels: Masked) -> list:
         return list(labels.masks.hashes())
+
+    def guard(self, train: DenseSplit, run: Run) -> Guard:
+        """A run that a release up to 0.3.0 began has trained on every mask, and carries on as it began."""
+        return MaskGuard.of(train, run) if keep_label_order(run) else Guard(train, train)
 
     def score(self, net: Locator, labels: Masked) -> Assessment:
         skipped = list(labels.files.skipped)
@@ -60,7 +67,7 @@ class SegmentMasks(DenseTask[Masked]):
         verdict = f"On the test images, the mean intersection over union is {miou:.1%}."
         return Assessment(verdict, {"miou": miou, "iou": iou}, {"task": pictures}, skipped)
 
-    def predict(self, net: Segmenter, files: Files, out: Path, **options: Any) -> Written:
+    def predict(self, net: Locator, files: Files, out: Path, **options: Any) -> Written:
         """Write a PNG for each image, with the values or colours that the training masks had."""
         paths = claim_pictures(out, files, ".png")
         values = _mask_values(net.options.classes)
