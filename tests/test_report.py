@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +174,7 @@ def test_paper_has_every_cell_of_the_matrix_and_every_mistake(paper, crowded, ta
     assert set(re.findall(r"1[0-3]\d\d", sheet.extract_text())) >= set(map(str, range(1000, 1400)))
     printed = "".join("".join(page.extract_text().split()) for page in pages)
     assert all(item["path"] in printed for item in crowded["mistakes"])
-    assert all(row["name"].replace("fi", "") in re.sub("fi|\ufb01", "", printed) for row in crowded["confusion"])
+    assert all(row["name"] in unicodedata.normalize("NFKC", printed) for row in crowded["confusion"])  # ligatures
     tab.emulate_media(media="print")  # a page that is too wide would be shrunk or cut
     tab.set_viewport_size({"width": {"A4": 688, "Letter": 710}[paper], "height": 900})
     is_cut = tab.locator(".scroll").evaluate("box => box.scrollWidth > box.clientWidth")
@@ -227,10 +228,10 @@ def test_the_commands_on_the_page_work(fitted, tab, tmp_path, command, monkeypat
     page = opened(tab, f"{fitted.out}/report.html")
     monkeypatch.chdir(tmp_path)
     write_classes(tmp_path / "new-images", 3)
-    for line in page.locator("#next pre").all_inner_texts():
-        if not line.startswith("selftaught fit"):  # that is the run's own command, which is tried below
-            command(*shlex.split(line)[1:])
-    assert len(read_rows(tmp_path / "predictions.csv")) == 3 and read_rows(tmp_path / "more-labels.csv")
+    label, *_, use = map(shlex.split, page.locator("#next pre").all_inner_texts())
+    root = Path(fitted.out).parent
+    assert label == ["selftaught", "label", str(root / "train"), "--out", str(root / "train.csv")]
+    assert command(*use[1:])["images"] == 3
     _, *words = shlex.split(page.locator("#training pre").text_content())
     words[words.index(fitted.out)] = tmp_path / "again"
     command(*words)
@@ -241,6 +242,7 @@ def test_the_commands_on_the_page_work(fitted, tab, tmp_path, command, monkeypat
     "line",
     [
         "fit 'my images' --train l.csv --out r --labels-per-class 3 --minutes 2",
+        "fit 'my images' --train labelled --out r",
         "fit 'my images' --out r --task anomaly",
         "adapt 'my images' --out r",
         "distill teacher 'my images' --out r",

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple, Self
 
+from selftaught.data.shards.index import names_shards
 from selftaught.reporting.headline import Run
 
 SHEET_FLAGS = ("--path-column", "--label-column", "--group-column", "--unlabelled")
+READ_FLAGS = ("--tile", "--bands", "--domain")
 DRAW_FLAGS = ("--labels-per-class", "--label-fraction")
 ANSWERS = {"segment": "masks", "detect": "boxes.csv"}  # what `predict` writes, where that is no CSV of images
 
@@ -66,7 +68,8 @@ def steps_after(run: Run) -> list[Step]:
         return _for_encoder(command)
     improve = _for_fit(run, command) if run["kind"] == "fit" else []
     answers = ANSWERS.get(command.value("--task"), "predictions.csv")
-    use = _line("predict", command.value("--out"), "new-images", "--out", answers)
+    heatmaps = ("--heatmaps", "heatmaps") if run.get("anomaly") else ()
+    use = _line("predict", command.value("--out"), "new-images", "--out", answers, *heatmaps)
     return [*improve, Step("Use it", "Put your own folder in place of new-images.", use)]
 
 
@@ -87,10 +90,7 @@ def _for_fit(run: Run, command: Command) -> list[Step]:
         reason = f"{drawn[0][0]} may have left some of your labels unused. {_outlook(run)}"
         steps.append(Step("Use all your labels", reason, str(command.without(*DRAW_FLAGS))))
     elif train:
-        flags = [("--train", train), *command.only(*SHEET_FLAGS), ("--out", "more-labels.csv")]
-        suggest = Command(["selftaught", "suggest", command.value("--out"), command.images], flags)
-        reason = f"{_outlook(run)} This lists the images most worth labelling. Fill them in, and give the sheet to fit."
-        steps.append(Step("Label more images", reason, str(suggest)))
+        steps.append(_more_labels(run, command))
     if run.get("suspects"):
         reason = f"If any of the labels to check is wrong, correct it in {train}, and fit again."
         steps.append(Step("Check the labels", reason, str(command)))
@@ -100,6 +100,19 @@ def _for_fit(run: Run, command: Command) -> list[Step]:
         reason = "Label other images as test.csv, at random and best from another day, site or batch."
         steps.append(Step("Measure it on fresh images", reason, str(command.setting("--test", "test.csv"))))
     return steps
+
+
+def _more_labels(run: Run, command: Command) -> Step:
+    train = command.value("--train")
+    flags = command.only("--task", *SHEET_FLAGS)
+    if train.lower().endswith(".csv") and run.get("task") != "regress":
+        how = f"This opens a page that adds to {train}."
+        more = Command(["selftaught", "label", command.images], [("--out", train), *flags, *command.only(*READ_FLAGS)])
+    else:
+        how = "This lists the images most worth labelling. Fill them in, and give the sheet to fit."
+        words = ["selftaught", "suggest", command.value("--out"), command.images]
+        more = Command(words, [("--train", train), *flags, ("--out", "more-labels.csv")])
+    return Step("Label more images", f"{_outlook(run)} {how}", str(more))
 
 
 def _outlook(run: Run) -> str:
@@ -114,7 +127,8 @@ def _outlook(run: Run) -> str:
 
 
 def _apply(name: str, command: Command, out: str) -> str:
-    return _line(name, command.value("--out"), command.images, "--out", out)
+    images = "new-images" if names_shards(command.images) else command.images  # only pretrain reads shards
+    return _line(name, command.value("--out"), images, "--out", out)
 
 
 def _line(*words: str) -> str:
