@@ -126,6 +126,8 @@ def test_the_same_data_resumes_its_run_and_passes_the_encoder_once(stand_in, tmp
     labels = [*NAMES[:12], *[None] * 6]
     done = selftaught.fit(BATCH, labels, tmp_path / "run", test=(BATCH[12:, :, ::-1] // 2, NAMES[12:]), **QUICK)
     assert (done.classes, done.labels, done.measured_images) == (list(CLASSES), 12, 6) and "<td" in done._repr_html_()
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "data from Python" in page and "/given" not in page
     model = selftaught.load(tmp_path / "run")
     first = model.predict(BATCH)
     pictures = list(map(Image.fromarray, BATCH))

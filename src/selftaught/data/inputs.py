@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -78,6 +79,11 @@ def items_of(images: Any, path_column: str | None = None) -> list[Item]:
             raise UserError(f"Item {place} of the images is {type(item).__name__}, not a path or an image. {fix}")
     require(items, "The list of images is empty.")
     return items
+
+
+def is_copy(path: str) -> bool:
+    """Tell whether `Arguments` wrote this path, which then means nothing to the user."""
+    return bool(re.search(r"/\d+-[0-9a-f]{24}/given(/|$)", Path(path).as_posix()))
 
 
 class Arguments(ExitStack):

@@ -19,7 +19,7 @@ class Wording(NamedTuple):
 WORDINGS = {
     "classify": Wording("It names the right class {} of the time", "Each class counts the same, however rare.", True),
     "multilabel": Wording(
-        "It finds the labels with a precision of {}",
+        "It finds the labels with an average precision of {}",
         "Rank the images by one label's probability: this is the share that truly have the label, averaged down that "
         "list and over the labels.",
         True,

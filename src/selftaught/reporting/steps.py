@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple, Self
 
+from selftaught.data.inputs import is_copy
 from selftaught.data.shards.index import names_shards
 from selftaught.reporting.headline import Run
 
@@ -29,12 +30,15 @@ class Command:
 
     words: list[str]  # before the first flag
     flags: list[tuple[str, str]]
+    had_data: bool = False  # from Python in place of some path, for which a word in capitals now stands
 
     @classmethod
     def parse(cls, line: str) -> Self:
         words = shlex.split(line)
         first = list(takewhile(lambda word: not word.startswith("--"), words))
-        return cls(first, list(zip(words[len(first) :: 2], words[len(first) + 1 :: 2], strict=False)))
+        pairs = zip(words[len(first) :: 2], words[len(first) + 1 :: 2], strict=False)
+        flags = [(flag, flag[2:].upper() if is_copy(value) else value) for flag, value in pairs]
+        return cls(["IMAGES" if is_copy(word) else word for word in first], flags, any(map(is_copy, words)))
 
     def __str__(self) -> str:
         return shlex.join([*self.words, *(word for pair in self.flags for word in pair)])
@@ -92,7 +96,7 @@ def _for_fit(run: Run, command: Command) -> list[Step]:
     elif train:
         steps.append(_more_labels(run, command))
     if run.get("suspects"):
-        reason = f"If any of the labels to check is wrong, correct it in {train}, and fit again."
+        reason = f"If any of the suspect labels is wrong, correct it in {train}, and fit again."
         steps.append(Step("Check the labels", reason, str(command)))
     if minutes := re.search(r"--minutes (\d+)", run.get("advice", "")):
         steps.append(Step("Give it more time", run["advice"], str(command.setting("--minutes", minutes[1]))))
