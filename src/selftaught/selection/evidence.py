@@ -20,7 +20,7 @@ FEWEST_LABELS, MOST_LABELS = 4, 500  # at a point of a curve; more would be slow
 
 
 def of_learning(route: Route, verdict: Verdict) -> Section:
-    """Return the route's section, with the two rivals' scores and how a probe's score grows with the number of labels."""
+    """Return the route's section, with the two rivals' scores and how a probe's grows with more labels."""
     section = route.section()
     section |= _guessed(route, section["points"])
     if not verdict.kept:
