@@ -1,9 +1,12 @@
 """The images to choose from. They are embedded a chunk at a time, so that labelling can start on the first few."""
 
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from selftaught.active.notes import Notes
 from selftaught.data.files import Files, Skipped
+from selftaught.data.tiling import in_tiles
 from selftaught.features.adaptation import Adaptation, changed_pairs
 from selftaught.features.plan import MOST_VIEWS, Plan
 from selftaught.features.summaries import WORD_IMAGES
@@ -18,7 +22,8 @@ from selftaught.model import Model
 from selftaught.model.inference import table
 from selftaught.runs.folder import Run
 from selftaught.runs.request import Request
-from selftaught.training.foundation import Foundation, summariser
+from selftaught.training.foundation import Foundation, in_pool_order, summariser
+from selftaught.training.setup import unlabelled_files
 
 PATIENCE = 180  # seconds for embedding the images that the finishing run can use
 ADAPTED_AT = (192, 768, 3072)  # images; the encoder is adapted afresh at each count, and then stays as it is
@@ -39,13 +44,32 @@ class Pool:
         return {name: row for row, name in enumerate(self.files)}
 
 
-def open_encoder(run: Run, request: Request, notes: Notes) -> tuple[Model, Files]:
+def images_to_label(images: str | Path, tile: int | None, seed: int) -> Files:
+    """Return all the images below a folder in random order, but for those whose name a sheet cannot hold."""
+    files = in_tiles(unlabelled_files(images), tile)
+    odd = [name for name in files if re.search("[\ud800-\udfff]", name)]  # bytes that Python could not decode
+    skipped = files.skipped + [Skipped(name, "its name is not UTF-8; rename it") for name in odd]
+    kept = files.names[~np.isin(files.names, Files.of(files.root, odd).names)]
+    if not len(kept):
+        raise files.none_readable(skipped)
+    return in_pool_order(Files(files.root, kept, skipped), seed, len(kept))
+
+
+def embedding_order(files: Files, answered: Collection[str]) -> Files:
+    """Move the images that have an answer forward, so that the model knows them soon after a restart."""
+    later = [row >= ADAPTED_AT[0] and name not in answered for row, name in enumerate(files)]
+    return files.take(np.argsort(later, kind="stable"))
+
+
+def open_encoder(images: str | Path, request: Request, notes: Notes) -> tuple[Model, Files]:
     """Return the encoder that `fit` would adapt, so that the two share their features, and the first of its images.
 
     The size is the largest at which the images are embedded in a few minutes. It is kept for the next start.
     """
     options = request.options
-    foundation = Foundation.open(run, options.images, request)
+    with TemporaryDirectory() as empty:
+        run = Run(Path(empty), options)  # it only holds choices, and is never written
+    foundation = Foundation.open(run, images, request)
     backbone = foundation.model.architecture.name
     size = options.size or notes.get(f"size of {backbone}")
     if not size:

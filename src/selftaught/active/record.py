@@ -4,6 +4,7 @@ import os
 import posixpath
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,6 +67,15 @@ class Record(ABC):
             self._find_columns()
             self.sheet.stamp = self.sheet.stamp or stamp
             self._load()
+
+    def labelled(self) -> int:
+        """Count the images that have a label."""
+        return sum(bool(answer.marks) for answer in self.answers.values())
+
+    def counts(self) -> dict[str, int]:
+        """Count the images of each class, in the order of the classes."""
+        found = Counter(name for answer in self.answers.values() for name, has in answer.marks.items() if has)
+        return {name: found[name] for name in self.classes}
 
     def apply(self, changes: list[Change]) -> list[str]:
         """Write the changes, and return the images that are left as they are because someone else has answered."""
@@ -166,7 +176,7 @@ class OneClass(Record):
 
     def _find_columns(self) -> None:
         sheet = self.sheet
-        self.column = self.hints.label_column or "label"
+        self.column = next(iter(self.hints.label_columns), "label")
         if len({*sheet.columns} - {PICKED}) == 1:  # nothing but paths
             sheet.change_column(None, self.column)
         places = find_columns(sheet.path, sheet.columns, list(enumerate(sheet.rows, 2)), self.hints).labels
@@ -179,7 +189,7 @@ class OneClass(Record):
 
     def _marks(self, path: str) -> dict[str, bool]:
         label = self.sheet.get(path, self.column)
-        return {label: True} if label and not NO_LABEL.fullmatch(label) else {}
+        return {label: True} if label and label != self.hints.unlabelled and not NO_LABEL.fullmatch(label) else {}
 
     def _cells(self, marks: dict[str, bool]) -> dict[str, str]:
         require(list(marks.values()) in ([], [True]), "An image has one class here. For more, use --task multilabel.")

@@ -32,7 +32,7 @@ class Sheet:
         self.start = path.parent.resolve()
         self.journal: list[Step] = []
         self.added: set[str] = set()  # the places of the rows that were made here
-        self.restored = 0  # rows that the last other program's save had left out
+        self.restored = 0  # rows that other programs' saves have left out
         self._read()
         some = [path.partition("#")[0] for path in self.paths()[:50]]
         starts = [start for start in (self.start, images.resolve()) if any((start / path).exists() for path in some)]
@@ -93,7 +93,7 @@ class Sheet:
             time.sleep(SETTLING)
         self._read()
         lost = self._lost()
-        self.restored = len({path for path, _ in lost})
+        self.restored += len({path for path, _ in lost})
         if lost:
             self._set(lost)
             self._save()

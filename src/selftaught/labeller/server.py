@@ -1,8 +1,11 @@
 """The web server: it hands the page's requests to a session, and answers nobody else."""
 
+import os
 import secrets
 import socket
+import sys
 import threading
+import webbrowser
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -138,6 +141,12 @@ def listen(port: int | None) -> socket.socket:
         return socket.create_server((LOOPBACK, port or 0))
     except OSError as error:
         raise UserError(f"Cannot listen on port {port} ({error.strerror}). Choose another --port.") from None
+
+
+def open_in_browser(address: str) -> None:
+    """Open the page, unless there is no screen: a text browser would take over the terminal."""
+    if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}:
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()  # it may wait for the browser
 
 
 @contextmanager
