@@ -15,8 +15,9 @@ from torch import Tensor
 from selftaught.active.notes import Notes
 from selftaught.data.files import Files, Skipped
 from selftaught.data.tiling import in_tiles
+from selftaught.evaluation.knn import nearest
 from selftaught.features.adaptation import Adaptation, changed_pairs
-from selftaught.features.plan import MOST_VIEWS, Plan
+from selftaught.features.plan import MOST_VIEWS, Demand, Rung, make_plan
 from selftaught.features.summaries import WORD_IMAGES
 from selftaught.model import Model
 from selftaught.model.inference import table
@@ -42,6 +43,11 @@ class Pool:
     def rows(self) -> dict[str, int]:
         """This maps each image's name to its row."""
         return {name: row for row, name in enumerate(self.files)}
+
+    @cached_property
+    def strangeness(self) -> np.ndarray:
+        """This is how far each image lies from its fifth neighbour."""
+        return 1 - nearest(self.features, self.features[:1000], 6)[0][:, -1].numpy()
 
 
 def images_to_label(images: str | Path, tile: int | None, seed: int) -> Files:
@@ -77,7 +83,8 @@ def open_encoder(images: str | Path, request: Request, notes: Notes) -> tuple[Mo
         quick = [rung for rung in rungs if rung.seconds * len(foundation.files) <= PATIENCE]
         size = notes.keep(f"size of {backbone}", (quick or rungs[:1])[-1].size)
     store, _ = foundation.pool(2 * WORD_IMAGES, None)
-    model = summariser(run, foundation.encoder(Plan(0, backbone, size, 0, 0, 0, 0)), store.files)
+    plan = make_plan([Rung(backbone, size, seconds=1, extra=0, least=0)], Demand(0), 0, 0, None)  # only names the two
+    model = summariser(run, foundation.encoder(plan), store.files)
     return model, foundation.files.take(np.arange(len(foundation.files))[:MOST_VIEWS])
 
 

@@ -45,7 +45,7 @@ class Change:
 class Record(ABC):
     """The answers for `files`, in the order of the sheet's rows. Rows of other images are left alone."""
 
-    several: bool  # an image may have any number of the classes
+    task: str  # as `fit` names it
 
     def __init__(self, path: Path, files: Files, notes: Notes, hints: Hints) -> None:
         self.sheet = Sheet(path, files.root, hints.path_column)
@@ -169,7 +169,7 @@ class Record(ABC):
 class OneClass(Record):
     """Each image has one class. The sheet cannot hold the classes' order, or an empty class, so the notes do."""
 
-    several = False
+    task = "classify"
 
     def label_columns(self) -> list[str]:
         return [self.column]
@@ -205,7 +205,7 @@ class OneClass(Record):
 class SeveralLabels(Record):
     """Each class has a column of 0 and 1. Images that were labelled before a class was made are blank there."""
 
-    several = True
+    task = "multilabel"
 
     def label_columns(self) -> list[str]:
         return self.classes
@@ -237,4 +237,4 @@ class SeveralLabels(Record):
         self._find_columns()
 
 
-RECORDS: dict[str, type[Record]] = {"classify": OneClass, "multilabel": SeveralLabels}
+RECORDS: dict[str, type[Record]] = {kind.task: kind for kind in (OneClass, SeveralLabels)}

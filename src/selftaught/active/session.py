@@ -96,7 +96,7 @@ class Session:
             unread = len(learner.pool.files.skipped) - len(self.files.skipped) if learner else 0
             return Status(
                 sheet=record.sheet.path.name,
-                several=record.several,
+                several=record.task == "multilabel",
                 classes=[{"name": name, "count": count} for name, count in record.counts().items()],
                 labelled=record.labelled(),
                 restored=record.sheet.restored,
@@ -170,7 +170,7 @@ class Session:
         if not pool:
             return None
         if not (self._learned and self._learned[0] == record.version and self._learned[1].pool is pool):
-            self._learned = record.version, Learner(pool, dict(record.answers), record.classes, record.several)
+            self._learned = record.version, Learner(pool, dict(record.answers), record.classes, record.task)
         return self._learned[1]
 
     def _fitted(self, fit: Callable[[], Any]) -> Finish:

@@ -23,7 +23,7 @@ FURTHER = Annotated[list[str] | None, typer.Argument(metavar="MODEL", hidden=Tru
 
 app = typer.Typer(
     help="Learn from unlabelled images, see whether it helped, and get a model that loads anywhere. "
-    "Start with `selftaught demo`. Then use `fit` if you have a few labels, `suggest` if you could make some, and "
+    "Start with `selftaught demo`. Then use `fit` if you have a few labels, `label` if you could make some, and "
     "`pretrain` if you want embeddings.",
     add_completion=False,
     no_args_is_help=True,
