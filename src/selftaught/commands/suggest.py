@@ -1,20 +1,34 @@
 """Choose the images that are most worth labelling."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from selftaught.active.guesser import Guesser
 from selftaught.commands import command
 from selftaught.commands.options import SuggestOptions
 from selftaught.data.clips import find_frames
 from selftaught.data.files import Files, Skipped, report_skipped
-from selftaught.data.labels.classes import read_labels
+from selftaught.data.labels.classes import Labels, read_labels
+from selftaught.data.labels.values import MARKED, NUMBERS, Values, read_values
 from selftaught.data.tables import write_csv
-from selftaught.evaluation.coverage import representatives
+from selftaught.errors import unknown
+from selftaught.evaluation.coverage import representatives, worth_labelling
 from selftaught.model.registry import open_model
 from selftaught.runs.outputs import claim, remember, unedited
+
+READERS: dict[str, Callable[..., Labels]] = {
+    "classify": read_labels,
+    "multilabel": partial(read_values, cells=MARKED),
+    "regress": partial(read_values, cells=NUMBERS),
+}
 
 
 @dataclass(frozen=True)
@@ -32,26 +46,55 @@ def suggest(options: SuggestOptions) -> Suggested:
     """Write a CSV of `count` typical and varied images. Fill in its label column, and give it to `--train`.
 
     Its paths are relative to the CSV, as `--train` reads them. With `train`, it carries those labels over, and
-    suggests images unlike theirs.
+    suggests images that are unlike theirs and that a model of them is unsure of.
     """
     writer = "suggest-with-labels" if options.train else "suggest"  # a sheet without labels replaces none with them
     path = claim(options.out, [".csv"], unedited("suggest", writer))
+    if options.task not in READERS:
+        raise unknown("task", options.task, READERS)
     files = find_frames(options.images)
-    train = read_labels(options.train, hints=options.hints) if options.train else None
+    train = READERS[options.task](options.train, None, options.hints) if options.train else None
     model = open_model(options.model, files, options.size, options.backbone, options.device)
     found = model.embed(files)
     report_skipped(found.skipped)
-    labelled = torch.from_numpy(model.embed(train.files).vectors) if train else None
-    chosen = found.files.take(representatives(torch.from_numpy(found.vectors), options.count, options.seed, labelled))
-    rows = [(name, "", "") for name in _seen_from(path, chosen)]
+    features = torch.from_numpy(found.vectors)
     if train:
-        rows += zip(
-            _seen_from(path, train.files), (train.classes[n] for n in train.targets), train.named_groups, strict=True
+        labelled = model.vectors(train.files).require_some()
+        rows = _next_rows(
+            options, found.files, features, train.only(labelled.files), torch.from_numpy(labelled.vectors)
         )
-    columns = 3 if any(group for *_, group in rows) else 2
-    write_csv(path, ("path", "label", "group")[:columns], (row[:columns] for row in rows))
+    else:
+        rows = representatives(features, options.count, options.seed)
+    chosen = found.files.take(rows)
+
+    columns = _columns(train) if train else {name: [] for name in options.hints.label_columns or ["label"]}
+    blank = [(name, *[""] * len(columns)) for name in _seen_from(path, chosen)]
+    filled = zip(_seen_from(path, train.files) if train else [], *columns.values(), strict=True)
+    write_csv(path, ("path", *columns), [*blank, *filled])
     remember(path, writer)
     return Suggested(str(path), list(chosen), len(found.files), found.skipped)
+
+
+def _next_rows(options: SuggestOptions, files: Files, features: Tensor, train: Labels, labelled: Tensor) -> np.ndarray:
+    """Choose as the page of `label` does, from the features of the pool and of the labelled images."""
+    mean = features.mean(0)
+    features = F.normalize(features.sub_(mean), out=features)  # in place, as the table may be huge
+    labelled = F.normalize(labelled - mean)
+    values = train.values if isinstance(train, Values) else np.eye(len(train.classes))[train.targets]
+    guesser = Guesser(options.task, train.classes, labelled, torch.from_numpy(values).float())
+    uncertainty = torch.from_numpy(guesser.answers(files, features).uncertainty)
+    free = np.flatnonzero(~np.isin(_seen_from(Path(), files), _seen_from(Path(), train.files)))
+    return worth_labelling(features, free, options.count, labelled, uncertainty, options.seed)
+
+
+def _columns(train: Labels) -> dict[str, list[str]]:
+    """Return the cells that hold these labels, by the name of their column."""
+    if isinstance(train, Values):
+        cells = [["" if np.isnan(value) else f"{value:.15g}" for value in column] for column in train.values.T]
+        columns = dict(zip(train.classes, cells, strict=True))
+    else:
+        columns = {"label": [train.classes[number] for number in train.targets]}
+    return columns | ({"group": list(train.named_groups)} if any(train.named_groups) else {})
 
 
 def _seen_from(sheet: Path, files: Files) -> list[str]:
