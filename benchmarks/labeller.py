@@ -124,7 +124,7 @@ def copied(files, args):
 
 
 def rare(args):
-    """The user is given no example. Once one turns up, they ask for more like it, and label the first five each time."""
+    """The user is given no example. Once one turns up, they ask for more like it, and label five at a time."""
     print("| Rare class | Its images | Of | Labels until the first | Until the tenth |\n|---|---|---|---|---|")
     for name in args.classes or sorted(path.name for path in (args.data / "train").iterdir()):
 

@@ -53,7 +53,8 @@ def running(*words):
     ) as process:
         try:
             said = process.stderr.readline()
-            assert (found := re.search(r"http://\S+", said)), said + process.stderr.read()
+            found = re.search(r"http://\S+", said)
+            assert found, said + process.stderr.read()
             yield process, found[0]
         finally:
             process.kill()

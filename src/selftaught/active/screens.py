@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-import numpy as np
-
 from selftaught.active.learner import Learner
 from selftaught.active.record import Answer
 from selftaught.data.files import Files, folded

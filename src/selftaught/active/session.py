@@ -54,7 +54,7 @@ class Saved:
 
 
 class Session:
-    """One thread calls `work`, which does all that is slow. Any other may call the rest. `files` are in random order."""
+    """One thread calls `work`, which does all that is slow; any may call the rest. `files` are in random order."""
 
     def __init__(self, record: Record, files: Files, seed: int = 0) -> None:
         self.record = record
