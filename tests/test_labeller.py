@@ -60,6 +60,7 @@ def made_up(tmp_path):
     """A session on clusters of made-up features. An image's name is its row."""
     noise = torch.randn(len(KINDS), 32, generator=torch.Generator().manual_seed(0))
     features = 3.5 * F.one_hot(torch.tensor(KINDS), 32) + noise
+    features[:, -1] = 0  # a direction that no image has
     files = Files.of(tmp_path, map(str, range(len(KINDS))))
     session = session_on(tmp_path / "labels.csv", files)
     session.pool = Pool(files, F.normalize(features - features.mean(0)), None)
@@ -188,7 +189,7 @@ def test_one_example_leads_to_a_rare_class(made_up):
 
 
 def test_wrong_labels_are_suspect_and_a_stray_is_unfamiliar(made_up):
-    made_up.pool.features[900] = F.normalize(-torch.eye(32)[:4].sum(0), dim=0)
+    made_up.pool.features[900] = torch.eye(32)[-1]
     give(made_up, {str(row): f"k{(KINDS[row] + (row in (4, 9))) % 3}" for row in range(54)})
     suspects = made_up.screen(View("suspect")).cards
     assert {card.name: card.guess for card in suspects[:2]} == {"4": {"k1": True}, "9": {"k0": True}}
@@ -288,4 +289,4 @@ def test_suggest_carries_values_over(task, cells, train, tmp_path):
         "random:tiny", train, tmp_path / "s.csv", count=7, train=sheet, task=task, label_column=columns
     )
     assert len({*done.paths} - {path.relative_to(train).as_posix() for path, *_ in rows}) == 7
-    assert [row["x"] for row in read_rows(done.out)] == [""] * 7 + [x for _, x, _ in rows]
+    assert [row["x"] for row in read_rows(tmp_path / "s.csv")] == [""] * 7 + [x for _, x, _ in rows]

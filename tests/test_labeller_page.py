@@ -138,7 +138,8 @@ def test_from_a_bare_folder_to_predictions(browser, tmp_path, stand_in):
         NAMES[FOLDERS.index(row["path"].split("/")[1])] for row in rows
     ]
     test = write_classes(tmp_path / "test", 30, first=300, names=FOLDERS)
-    found = read_rows(selftaught.predict(tmp_path / "labels-run", test, tmp_path / "found.csv").out)
+    selftaught.predict(tmp_path / "labels-run", test, tmp_path / "found.csv")
+    found = read_rows(tmp_path / "found.csv")
     right = [NAMES[FOLDERS.index(row["path"].split("/")[-2])] == row["label"].lstrip("'") for row in found]
     assert sum(right) >= 20
 
