@@ -78,6 +78,18 @@ def kinds_on(page):
     return [FOLDERS.index(title.partition("/")[0]) for title in titles]
 
 
+def confirm_by_windowfuls(page, sheet, count):
+    """Enter confirms only the guesses that have been in sight, so it takes several presses."""
+    page.evaluate("document.querySelector('main').scrollTo(0, 0)")
+    presses = 0
+    while len(read_rows(sheet)) < count and presses < 9:
+        page.keyboard.press("Enter")
+        expect(page.locator("#saved")).to_contain_text("all saved")
+        presses += 1
+    expect_saved(page, count)
+    assert presses > 1
+
+
 def test_from_a_bare_folder_to_predictions(browser, tmp_path, stand_in):
     images = write_classes(tmp_path / "images", 66, names=FOLDERS)
     sheet = tmp_path / "labels.csv"
@@ -121,9 +133,7 @@ def test_from_a_bare_folder_to_predictions(browser, tmp_path, stand_in):
         for place in (place for place in range(1, 20) if guesses[place] != f"{NAMES[kinds[place]]}?"):
             page.locator("figure img").nth(place).click()
             page.keyboard.press(str(kinds[place] + 1))
-        expect(page.locator("#next")).to_contain_text("Confirm")
-        page.keyboard.press("Enter")
-        expect_saved(page, 40)
+        confirm_by_windowfuls(page, sheet, 40)
         expect(page.locator("#accuracy")).to_contain_text("On 10 images")
         page.locator("#finish").click()
         expect(page.locator("#run h2")).not_to_have_text("Making the classifier")

@@ -1,7 +1,7 @@
 // What the user can do, whether by key or by mouse.
 
 import { $, counted, notify } from "./dom.js";
-import { drawGrid, paintGrid, revealCursor, toggleZoom } from "./grid.js";
+import { drawGrid, isReached, paintGrid, revealCursor, toggleZoom } from "./grid.js";
 import { drawPanels } from "./panels.js";
 import { ask, Outbox, Refused } from "./server.js";
 import { chosen, classNames, hasLabel, isOpen, state } from "./state.js";
@@ -75,11 +75,14 @@ export function paint() {
   for (const tab of document.querySelectorAll("[data-view]")) tab.ariaCurrent = tab.dataset.view === state.view.kind || null;
 }
 
-const guessed = () => state.cards.filter((card) => state.view.kind === "next" && card.guess && isOpen(card));
+// A guess that is still below the edge of the window has not been checked, so it is never confirmed.
+const awaitsCheck = (card) => state.view.kind === "next" && card.guess && isOpen(card);
+const guessed = () => state.cards.filter((card, at) => awaitsCheck(card) && isReached(at));
 
 function nextStep() {
   const count = guessed().length;
   if (count) return `Confirm ${count} ${count === 1 ? "guess" : "guesses"}`;
+  if (state.cards.some(awaitsCheck)) return "Show the guesses";
   if (state.view.kind === "like") return "Look again";
   return state.view.kind === "next" || state.more ? "Next images" : "Back to labelling";
 }
@@ -194,12 +197,16 @@ const forClasses = {
 
 export const actions = {
   next() {
-    if (loading) return; // a second press must not confirm guesses that were never seen
+    if (loading || $("#zoom").open) return; // it would confirm guesses that are not in sight
     const { view, cards, status } = state;
     // With several labels, this also says that the labelled images lack the classes that were made since.
     const lacking = (card) => hasLabel(card) && classNames().some((name) => !Object.hasOwn(card.answer.marks, name));
     const partial = status.several && view.kind === "next" ? cards.filter(lacking) : [];
     answer([...guessed(), ...partial], (card) => (status.several ? marksShown(card) : card.guess));
+    if (cards.some(awaitsCheck)) {
+      moveTo(cards.findIndex(awaitsCheck));
+      return revealCursor("start");
+    }
     if (view.kind === "like") return show(view);
     // Images that have just left the view no longer push the others down.
     const stays = { class: (card) => card.answer.marks[view.of], skipped: (card) => !hasLabel(card), unfamiliar: isOpen };

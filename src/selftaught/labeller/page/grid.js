@@ -75,7 +75,13 @@ export function placeAfter(arrow) {
   return least < Infinity ? distances.indexOf(least) : state.cursor;
 }
 
-export const revealCursor = () => figures[state.cursor]?.scrollIntoView({ block: "nearest" });
+export const revealCursor = (block = "nearest") => figures[state.cursor]?.scrollIntoView({ block });
+
+// Tell whether the page has been scrolled far enough to show most of the image at this place.
+export function isReached(place) {
+  const { top, height } = figures[place].getBoundingClientRect();
+  return top + 0.75 * height <= $("footer").getBoundingClientRect().top;
+}
 
 export function toggleZoom() {
   if ($("#zoom").open) return $("#zoom").close();

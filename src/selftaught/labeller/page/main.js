@@ -81,7 +81,7 @@ $("#bands input").onchange = ({ target }) => {
   paint();
 };
 $("#bands input").onkeydown = ({ key }) => key === "Enter" && $("#zoom button").focus();
-$("#zoom").onclose = paint;
+$("#zoom").onclose = $("main").onscroll = window.onscroll = window.onresize = paint;
 
 window.onbeforeunload = (event) => {
   if (isUnsaved()) event.preventDefault();

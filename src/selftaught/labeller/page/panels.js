@@ -40,7 +40,7 @@ function row({ name, count }, at, on) {
   const item = element(
     "li",
     { className: colourOf(name) },
-    button("give", `Label as ${name}`, () => on.give(name), key, name),
+    button("give", `Label as ${name}`, () => on.give(name), key, element("span", {}, name)),
     count
       ? button("note count", `Show the ${counted(count, "image")} of ${name}`, () => on.show(name), String(count))
       : button("note", `Remove ${name}`, () => on.remove(name), "×"),
