@@ -157,7 +157,7 @@ def speed(args):
         classes = torch.arange(count) % 10
         features = F.normalize(torch.randn(count, 768).add_(torch.randn(10, 768)[classes], alpha=0.3))
         files = Files.of(args.scratch, (f"class{kind}/{row}.png" for row, kind in enumerate(classes.tolist())))
-        with labelling(Pool(files, features, None), 0) as (user, _):
+        with labelling(Pool(files, features, None, None), 0) as (user, _):
             for first, last in ((0, 100), (900, 1000)):
                 rest = files.take(np.arange(first - len(user.labelled))) if first else []
                 user.label([{"name": name, "answer": {}, "random": False} for name in rest])

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from samples import pattern, read_rows, write_image, write_labels
+from samples import pattern, read_rows, write_classes, write_image, write_labels
 from scipy.stats import binomtest
 
 import selftaught
@@ -60,10 +60,9 @@ def made_up(tmp_path):
     """A session on clusters of made-up features. An image's name is its row."""
     noise = torch.randn(len(KINDS), 32, generator=torch.Generator().manual_seed(0))
     features = 3.5 * F.one_hot(torch.tensor(KINDS), 32) + noise
-    features[:, -1] = 0  # a direction that no image has
     files = Files.of(tmp_path, map(str, range(len(KINDS))))
     session = session_on(tmp_path / "labels.csv", files)
-    session.pool = Pool(files, F.normalize(features - features.mean(0)), None)
+    session.pool = Pool(files, F.normalize(features - features.mean(0)), None, None)
     return session
 
 
@@ -188,12 +187,10 @@ def test_one_example_leads_to_a_rare_class(made_up):
     assert sum(KINDS[int(card.name)] == 3 for card in made_up.screen(View("like", "57")).cards) >= 6
 
 
-def test_wrong_labels_are_suspect_and_a_stray_is_unfamiliar(made_up):
-    made_up.pool.features[900] = torch.eye(32)[-1]
+def test_wrong_labels_are_suspect(made_up):
     give(made_up, {str(row): f"k{(KINDS[row] + (row in (4, 9))) % 3}" for row in range(54)})
     suspects = made_up.screen(View("suspect")).cards
     assert {card.name: card.guess for card in suspects[:2]} == {"4": {"k1": True}, "9": {"k0": True}}
-    assert made_up.screen(View("unfamiliar")).cards[0].name == "900"
 
 
 def test_going_on_without_answers_shows_other_images(made_up):
@@ -209,6 +206,13 @@ def test_the_pool_grows_past_its_last_adaptation_and_bad_files(train, monkeypatc
     assert (len(first.files), list(last.files)) == (31, list(files))
     assert [item.path for item in last.files.skipped] == ["gone.png"]
     np.testing.assert_allclose(last.features, last.model.embed(files).vectors, atol=1e-4)
+
+
+def test_a_stray_is_the_most_unfamiliar(tmp_path):
+    write_image(write_classes(tmp_path / "images", 30) / "stray", np.broadcast_to([1.0, 0, 0], (16, 16, 3)))
+    session = session_on(tmp_path / "labels.csv", files := find_images(tmp_path / "images"))
+    session.take(*growing(with_words(open_model("random:tiny", files), files), files, files, ("shift",)))
+    assert session.screen(View("unfamiliar")).cards[0].name == "stray.png"
 
 
 def test_a_name_that_is_not_utf8_is_skipped(four):

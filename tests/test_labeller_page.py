@@ -158,7 +158,7 @@ def test_several_labels_an_image_on_a_phone(browser, tmp_path):
     files = find_images(write_classes(tmp_path / "images", 30, names=FOLDERS))
     sheet = tmp_path / "labels.csv"
     session = Session(SeveralLabels(sheet, files, Notes(sheet), Hints()), files)
-    session.pool = Pool(files, torch.eye(30), None)
+    session.pool = Pool(files, torch.eye(30), None, None)
     session.pictures = Pictures(files, Pixels(3))
     with listen(0) as listener, serving(session, listener, "secret") as address:
         page = browser.new_page(viewport={"width": 360, "height": 700})

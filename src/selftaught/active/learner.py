@@ -91,7 +91,7 @@ class Learner:
     def unfamiliar(self) -> np.ndarray:
         """Rank the open rows by how unlike the rest of the pool they are."""
         rows = self.open_rows()
-        return rows[np.argsort(-self.pool.strangeness[rows])]
+        return rows[np.argsort(-self.pool.strangeness.numpy()[rows])]
 
     @cached_property
     def progress(self) -> Progress:

@@ -15,8 +15,8 @@ from torch import Tensor
 from selftaught.active.notes import Notes
 from selftaught.data.files import Files, Skipped
 from selftaught.data.tiling import in_tiles
-from selftaught.evaluation.knn import nearest
 from selftaught.features.adaptation import Adaptation, changed_pairs
+from selftaught.features.familiar import familiarity_of
 from selftaught.features.plan import MOST_VIEWS, Demand, Rung, make_plan
 from selftaught.features.summaries import WORD_IMAGES
 from selftaught.model import Model
@@ -37,17 +37,13 @@ class Pool:
 
     files: Files
     features: Tensor
+    strangeness: Tensor  # (N,) the distance by which `predict` calls an image unfamiliar
     model: Model
 
     @cached_property
     def rows(self) -> dict[str, int]:
         """This maps each image's name to its row."""
         return {name: row for row, name in enumerate(self.files)}
-
-    @cached_property
-    def strangeness(self) -> np.ndarray:
-        """This is how far each image lies from its fifth neighbour."""
-        return 1 - nearest(self.features, self.features[:1000], 6)[0][:, -1].numpy()
 
 
 def images_to_label(images: str | Path, tile: int | None, seed: int) -> Files:
@@ -93,7 +89,10 @@ def growing(model: Model, files: Files, viewed: Files, changes: tuple[str, ...])
 
     From the second adaptation on, the encoder ignores these kinds of change, which it learns from the `viewed` images.
     """
+    assert model.adapter
+    plain = model.adapter.parts[0]  # a summary begins with the backbone's own output
     key = model.cache_key()
+    strangeness = torch.empty(len(files))
     names = np.empty_like(files.names)
     skipped: list[Skipped] = list(files.skipped)
     summaries: list[Tensor] = []  # only until the last adaptation, as they are several times as wide as the features
@@ -116,10 +115,12 @@ def growing(model: Model, files: Files, viewed: Files, changes: tuple[str, ...])
             stages.pop(0)
             start, fresh = 0, torch.cat(summaries)
             adapted = Adaptation(model, fresh, pairs).model(changes if pairs else ())
+            familiarity = familiarity_of(fresh[:, :plain], 0)
             features = torch.from_numpy(table(len(files), adapted.width))
         if adapted:
             features[start:count] = adapted.features([fresh], adapted.adapter)
-            yield Pool(Files(files.root, names[:count], list(skipped)), features[:count], adapted)
+            strangeness[start:count] = familiarity.distances(fresh[:, :plain], skip=1)
+            yield Pool(Files(files.root, names[:count], list(skipped)), features[:count], strangeness[:count], adapted)
 
 
 def _chunks(files: Files) -> Iterator[tuple[Files, bool]]:

@@ -1,9 +1,7 @@
 """Choose the images that are most worth labelling."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +14,13 @@ from selftaught.commands import command
 from selftaught.commands.options import SuggestOptions
 from selftaught.data.clips import find_frames
 from selftaught.data.files import Files, Skipped, report_skipped
-from selftaught.data.labels.classes import Labels, read_labels
-from selftaught.data.labels.values import MARKED, NUMBERS, Values, read_values
+from selftaught.data.labels.classes import Labels
+from selftaught.data.labels.values import Values
 from selftaught.data.tables import write_csv
-from selftaught.errors import unknown
 from selftaught.evaluation.coverage import representatives, worth_labelling
 from selftaught.model.registry import open_model
 from selftaught.runs.outputs import claim, remember, unedited
-
-READERS: dict[str, Callable[..., Labels]] = {
-    "classify": read_labels,
-    "multilabel": partial(read_values, cells=MARKED),
-    "regress": partial(read_values, cells=NUMBERS),
-}
+from selftaught.tasks import linear_task
 
 
 @dataclass(frozen=True)
@@ -50,10 +42,9 @@ def suggest(options: SuggestOptions) -> Suggested:
     """
     writer = "suggest-with-labels" if options.train else "suggest"  # a sheet without labels replaces none with them
     path = claim(options.out, [".csv"], unedited("suggest", writer))
-    if options.task not in READERS:
-        raise unknown("task", options.task, READERS)
+    task = linear_task(options.task)
     files = find_frames(options.images)
-    train = READERS[options.task](options.train, None, options.hints) if options.train else None
+    train = task.read_labels(options.train, None, options.hints) if options.train else None
     model = open_model(options.model, files, options.size, options.backbone, options.device)
     found = model.embed(files)
     report_skipped(found.skipped)
