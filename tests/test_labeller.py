@@ -182,6 +182,15 @@ def test_the_accuracy_comes_from_random_images_alone_and_levels_off(made_up):
     assert trend[-1].accuracy.images == 70 and trend[-1].accuracy.low < truth < trend[-1].accuracy.high
 
 
+def test_the_random_images_labels_do_not_steer_the_choice(made_up):
+    for _ in range(3):
+        answer_truly(made_up, made_up.screen(View()).cards)
+    before = {card.name for card in made_up.screen(View()).cards}
+    random = [(name, was) for name, was in made_up.record.answers.items() if was.picked]
+    made_up.change([Change(name, was, Answer({"k0": True}, "at random")) for name, was in random])
+    assert {card.name for card in made_up.screen(View()).cards} == before
+
+
 def test_one_example_leads_to_a_rare_class(made_up):
     answer_truly(made_up, made_up.screen(View()).cards)
     assert sum(KINDS[int(card.name)] == 3 for card in made_up.screen(View("like", "57")).cards) >= 6

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from selftaught.active.guesser import Guesser
 from selftaught.active.pool import Pool
 from selftaught.active.record import Answer
+from selftaught.evaluation.coverage import worth_labelling
 from selftaught.evaluation.progress import LEAST, Accuracy, accuracy_of, has_levelled
 
 COMPARED = 2000  # images on which two models' guesses are compared
@@ -59,11 +59,17 @@ class Learner:
         marks = zip(self.classes, self._marks(answers)[is_own.argmax()].tolist(), strict=True)
         return {name: has for name, has in marks if has or self.several}
 
-    def uncertainty(self) -> Tensor | None:
-        """Return how much the model doubts each image of the pool, if there is a model."""
-        if not self.guesser:
-            return None
-        return torch.from_numpy(self.guesser.answers(self.pool.files, self.pool.features).uncertainty)
+    def choose(self, free: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Return those of the `free` rows that are most worth labelling.
+
+        The labels of the random images play no part. Otherwise their neighbours would be passed over, and each would
+        be harder to guess without its own label than a new image is: the accuracy would read some 4 points too low.
+        """
+        features = self.pool.features
+        chosen = np.flatnonzero(~self.at_random)
+        guesser = self._guesser(chosen)
+        uncertainty = torch.from_numpy(guesser.answers(self.pool.files, features).uncertainty) if guesser else None
+        return worth_labelling(features, free, count, features[self.rows[chosen]], uncertainty, seed)
 
     def open_rows(self, but: Iterable[str] = ()) -> np.ndarray:
         """Return the rows of the images that have no answer, and are not among those named."""

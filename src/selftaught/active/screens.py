@@ -9,7 +9,6 @@ from selftaught.active.learner import Learner
 from selftaught.active.record import Answer
 from selftaught.data.files import Files, folded
 from selftaught.errors import require
-from selftaught.evaluation.coverage import worth_labelling
 
 CARDS = 20  # on a screen
 AT_RANDOM = 5  # of those, in the view "next"
@@ -68,9 +67,7 @@ class Screens:
         free = learner.open_rows(but=[*at_random, *reserved, *self.passed])
         if not len(free):
             free = learner.open_rows(but=at_random)
-        labelled = pool.features[learner.rows]
-        seed = (self.seed + len(answers) + start) % 2**32
-        rows = worth_labelling(pool.features, free, CARDS - len(at_random), labelled, learner.uncertainty(), seed)
+        rows = learner.choose(free, CARDS - len(at_random), (self.seed + len(answers) + start) % 2**32)
         chosen = _cards(list(pool.files.take(rows)), learner)
         chosen.sort(key=lambda card: [not (card.guess or {}).get(name) for name in learner.classes])
         self.passed |= {card.name for card in chosen}
