@@ -22,6 +22,7 @@ from selftaught.active.record import OneClass
 from selftaught.active.session import Session
 from selftaught.data.files import Files
 from selftaught.data.labels.hints import Hints
+from selftaught.features.spreading import Graph
 from selftaught.labeller.server import listen, serving
 from selftaught.runs.options import PretrainingOptions
 from selftaught.runs.request import Request
@@ -86,8 +87,8 @@ def embedded(args, keep=lambda files: files):
     return pool
 
 
-def share_right(answers):
-    return np.mean([class_of(name) == label for name, label in zip(answers.files, answers.labels, strict=True)])
+def share_right(files, labels):
+    return np.mean([class_of(name) == label for name, label in zip(files, labels, strict=True)])
 
 
 def accuracy(args):
@@ -96,21 +97,26 @@ def accuracy(args):
     test = pool.model.embed(test.take(np.arange(len(test))[: args.tests]))
     size = pool.model.preprocessing.size
     print(f"{len(pool.files):,} images at {size} px, {LABELS} labels, {len(test.files):,} test images")
-    print("| Seed | Shown | Its interval | The page's model, on the test | After Finish |\n|---|---|---|---|---|")
+    print("| Seed | Shown | Its interval | The page's model | Spread, as by fit | After Finish |\n" + "|---" * 6 + "|")
+    graph = Graph(pool.features, pool.model.adapter.voters)
     for seed in args.seeds:
         with labelling(pool, seed) as (user, session):
             user.label_until(LABELS)
             shown = user.ask("status")["progress"]["accuracy"]
             record = session.record
-            guesser = Learner(pool, record.answers, record.classes, record.task).guesser
-            live = share_right(guesser.answers(test.files, torch.from_numpy(test.vectors)))
+            learner = Learner(pool, record.answers, record.classes, record.task)
+            rows, targets = torch.from_numpy(learner.rows), torch.from_numpy(learner.values.argmax(1))
+            live, spread = (
+                share_right(test.files, np.array(learner.classes)[probe(torch.from_numpy(test.vectors)).argmax(1)])
+                for probe in (learner.guesser.probe, graph.head(rows, targets, len(learner.classes), rows[:0]))
+            )
             finished = "not run"
             if args.finish:
                 out = record.sheet.path.with_name("run")
                 selftaught.fit(copied(pool.files, args), record.sheet.path, out, size=size, minutes=args.finish)
-                finished = f"{share_right(selftaught.load(out).predict(test.files)):.3f}"
+                finished = f"{share_right(test.files, selftaught.load(out).predict(test.files).labels):.3f}"
             interval = f"{shown['low']:.2f} to {shown['high']:.2f}"
-            print(f"| {seed} | {shown['value']:.2f} | {interval} | {live:.3f} | {finished} |", flush=True)
+            print(f"| {seed} | {shown['value']:.2f} | {interval} | {live:.3f} | {spread:.3f} | {finished} |", flush=True)
 
 
 def copied(files, args):
