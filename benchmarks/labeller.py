@@ -116,7 +116,9 @@ def accuracy(args):
                 selftaught.fit(copied(pool.files, args), record.sheet.path, out, size=size, minutes=args.finish)
                 finished = f"{share_right(test.files, selftaught.load(out).predict(test.files).labels):.3f}"
             interval = f"{shown['low']:.2f} to {shown['high']:.2f}"
-            print(f"| {seed} | {shown['value']:.2f} | {interval} | {live:.3f} | {spread:.3f} | {finished} |", flush=True)
+            print(
+                f"| {seed} | {shown['value']:.2f} | {interval} | {live:.3f} | {spread:.3f} | {finished} |", flush=True
+            )
 
 
 def copied(files, args):

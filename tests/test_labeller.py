@@ -27,6 +27,7 @@ from selftaught.data.labels.classes import read_labels
 from selftaught.data.labels.hints import Hints
 from selftaught.data.labels.values import MARKED, read_values
 from selftaught.data.survey import survey
+from selftaught.data.vectors import VectorCache
 from selftaught.errors import Damaged, UserError
 from selftaught.evaluation.coverage import worth_labelling
 from selftaught.evaluation.progress import accuracy_of
@@ -137,6 +138,13 @@ def test_several_labels_are_unknown_where_a_class_came_later(four, tmp_path):
     found = read_values(sheet, None, Hints(), MARKED)
     assert found.classes == ("rust", "spot")
     np.testing.assert_equal(found.values, [[1, np.nan], [0, 1]])
+
+
+def test_columns_that_are_not_named_as_labels_are_left_alone(four, tmp_path):
+    sheet = write_labels(tmp_path / "labels.csv", [("images/a.png", 0, 1)], header=("path", "rust", "checked"))
+    session = Session(RECORDS["multilabel"](sheet, four, Notes(sheet), Hints(label_column="rust")), four)
+    session.change([Change("a.png", Answer({"rust": False}), Answer({"rust": True, "spot": True}))])
+    assert sheet.read_text().splitlines() == ["path,rust,checked,spot,picked", "images/a.png,1,1,1,"]
 
 
 def test_each_label_is_guessed_from_the_rows_that_know_it():
@@ -279,6 +287,23 @@ def test_a_backbone_of_ones_own_choice(train, tmp_path, monkeypatch, command):
     words = "--backbone", "tiny", "--weights", "random", "--port", 0, "--no-browser"
     done = command("label", train, "--out", tmp_path / "labels.csv", *words)
     assert (done["labels"], len(done["counts"]), len(read_labels(done["out"]))) == (20, 3, 20)
+
+
+def test_finishing_several_labels_draws_on_the_pages_features(stand_in, train, tmp_path, monkeypatch):
+    keys, fill = [], VectorCache.fill
+    monkeypatch.setattr(VectorCache, "fill", lambda self, *rest: keys.append({*self.blocks}) or fill(self, *rest))
+
+    def label_and_finish(session, pools, fit):
+        keys.clear()
+        session.take(next(pools))
+        marks = {name: {"lines": "spots" not in name, "upright": "down" in name} for name in session.files.sample(20)}
+        session.change([Change(name, Answer(), Answer(each)) for name, each in marks.items()])
+        of_pool, keys[:] = keys[0], []
+        assert fit().classes == ["lines", "upright"] and of_pool in keys
+
+    monkeypatch.setattr(Session, "work", label_and_finish)
+    selftaught.label(train, tmp_path / "labels.csv", task="multilabel", size=28, port=0, no_browser=True, device="cpu")
+    assert selftaught.load(tmp_path / "labels-run").predict(train).probabilities.shape == (60, 2)
 
 
 def test_refusals(four, tmp_path, refusal):

@@ -211,13 +211,18 @@ class SeveralLabels(Record):
         return self.classes
 
     def _find_columns(self) -> None:
+        """With --label-column, the classes are those columns and any made here. Otherwise all of 0 and 1 are."""
         sheet = self.sheet
+        named = self.hints.label_columns and [*self.hints.label_columns, *(self.notes.get("classes") or ())]
         self.columns = [
             name
             for place, name in enumerate(sheet.columns)
-            if place != sheet.path_place and not ASIDE.fullmatch(key(name)) and name != PICKED
+            if place != sheet.path_place and not self._is_reserved(name) and (not named or name in named)
             if all(mark(cell_at(row, place).strip()) is not None for row in sheet.rows)
         ]
+
+    def _is_reserved(self, name: str) -> bool:
+        return bool(ASIDE.fullmatch(key(name))) or key(name) in (PICKED, key(self.hints.group_column or "group"))
 
     def _classes(self) -> list[str]:
         return self.columns
@@ -230,9 +235,10 @@ class SeveralLabels(Record):
 
     def _change_class(self, old: str | None, new: str | None) -> None:
         if new:
-            taken = {key(name) for name in (*self.sheet.columns, PICKED) if name != old}
-            is_free = key(new) not in taken and not ASIDE.fullmatch(key(new))
+            taken = {key(name) for name in self.sheet.columns if name != old}
+            is_free = key(new) not in taken and not self._is_reserved(new)
             require(is_free, f"A column named {new!r} means something else in a sheet. Choose another name.")
+            self.notes.keep("classes", [*(self.notes.get("classes") or ()), new])
         self.sheet.change_column(old, new)
         self._find_columns()
 
