@@ -25,7 +25,13 @@ def soft_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
     return F.cross_entropy(widen(logits), widen(probabilities))
 
 
-def sinkhorn(scores: Tensor, epsilon: float, present: Tensor, rounds: int = 3) -> Tensor:
+def masked_cross_entropy(logits: Tensor, probabilities: Tensor, hidden: Tensor) -> Tensor:
+    """Average the cross-entropy over each image's `hidden` (places, batch) patches, and then over the images."""
+    each = -(widen(probabilities) * widen(logits).log_softmax(2)).sum(2)
+    return ((each * hidden).sum(0) / hidden.sum(0).clamp(min=1)).mean()
+
+
+def sinkhorn(scores: Tensor, epsilon: float | Tensor, present: Tensor, rounds: int = 3) -> Tensor:
     """Assign rows softly to columns, such that the `present` rows use each column about equally."""
     codes = widen(scores) / epsilon
     absent = torch.where(present, 0, -torch.inf)[:, None]

@@ -1,11 +1,13 @@
 """One file for each method: its settings, views, heads and loss."""
 
 from selftaught.method.base import Job, Method, Settings
+from selftaught.method.contrastive.densecl import DenseCL
 from selftaught.method.contrastive.instdisc import InstDisc
 from selftaught.method.contrastive.invaspread import InvaSpread
 from selftaught.method.contrastive.moco import MoCoV1, MoCoV2
 from selftaught.method.contrastive.moco_v3 import MoCoV3
 from selftaught.method.contrastive.multiview import Multiview
+from selftaught.method.contrastive.nnclr import NNCLR
 from selftaught.method.contrastive.simclr import SimCLR
 from selftaught.method.contrastive.simclr_v2 import SimCLRV2
 from selftaught.method.generative.autoencoder import VAE, Autoencoder
@@ -24,6 +26,10 @@ from selftaught.method.pretext.synthetic import Synthetic
 from selftaught.method.siamese.barlow_twins import BarlowTwins
 from selftaught.method.siamese.byol import BYOL
 from selftaught.method.siamese.dino import DINO
+from selftaught.method.siamese.dinov2 import DINOv2
+from selftaught.method.siamese.i_jepa import IJEPA
+from selftaught.method.siamese.ibot import IBOT
+from selftaught.method.siamese.lejepa import LeJEPA
 from selftaught.method.siamese.simsiam import SimSiam
 from selftaught.method.siamese.swav import SwAV
 from selftaught.method.siamese.vicreg import VICReg
@@ -38,8 +44,8 @@ from selftaught.method.trainable import Group, Phase, Trainable
 METHODS: dict[str, type[Method] | type[TextMethod]] = {
     method.name: method
     for method in (
-        *(Multiview, InstDisc, InvaSpread, MoCoV1, MoCoV2, MoCoV3, SimCLR, SimCLRV2),
-        *(BYOL, SwAV, SimSiam, DINO, BarlowTwins, VICReg, MAE),
+        *(Multiview, InstDisc, InvaSpread, MoCoV1, MoCoV2, MoCoV3, SimCLR, SimCLRV2, NNCLR, DenseCL),
+        *(BYOL, SwAV, SimSiam, DINO, BarlowTwins, VICReg, IBOT, DINOv2, IJEPA, LeJEPA, MAE),
         *(Rotation, Jigsaw, RelativePosition, Colorization, Inpainting, SuperResolution, DeepCluster, Synthetic),
         *(FrameOrder, Autoencoder, VAE, GAN, MaskedLM, SimCSE),
     )

@@ -55,6 +55,10 @@ class Queue(nn.Module):
         self.keys.copy_(torch.cat([unit(keys), self.keys])[: len(self.keys)])
         self.owners.copy_(torch.cat([owners, self.owners])[: len(self.owners)])
 
+    def nearest(self, z: Tensor) -> Tensor:
+        """Return the key with the largest cosine to each row of `z` (..., width)."""
+        return self.keys[(unit(z) @ self.keys.T).argmax(-1)]
+
 
 class Bank(nn.Module):
     """A memory bank holds a unit vector for each image: a moving average of its projections, at first random."""

@@ -82,6 +82,16 @@ def is_plain_vit(name: str) -> bool:
     return _in_family(name, "vision_transformer")
 
 
+def is_vit(name: str) -> bool:
+    """Tell whether this is a stack of blocks on one grid of patches: a plain ViT, as CLIP's and SigLIP's, or an Eva."""
+    return _in_family(name, "vision_transformer", "eva")
+
+
+def default_vit(side: int) -> str:
+    """Return the vision transformer for images of about `side` pixels, for methods that need one."""
+    return MINI_VIT if side <= 64 else "vit_small_patch16_224"
+
+
 def reads_any_size(name: str) -> bool:
     """Tell whether this is a transformer that can resample its position embeddings as it runs."""
     return _in_family(name, "vision_transformer", "deit", "eva")

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from selftaught.errors import require
+from selftaught.nets.backbones import MINI_VIT, is_vit, patch_size
+
 
 def to_patches(x: Tensor, patch: int) -> Tensor:
     """Cut images (B, C, H, W) into (B, patches, C * patch^2), row by row."""
@@ -44,12 +47,46 @@ def fix_positions(vit: Any) -> nn.Parameter:
     return positions
 
 
+def patch_grid(backbone: str, side: int, method: str) -> int:
+    """Return how many patches span a view of `side` pixels, or refuse a backbone whose patches cannot be hidden."""
+    require(is_vit(backbone), f"{method} needs a vision transformer, such as {MINI_VIT}. Leave --backbone out.")
+    patch = patch_size(backbone)
+    require(patch > 1, f"{method} needs a transformer whose name gives the size of its patches. Change --backbone.")
+    require(side >= 2 * patch, f"{method} needs several patches of {patch} px. Raise --size.")
+    return side // patch
+
+
 def encode_visible(vit: Any, x: Tensor, visible: Tensor) -> Tensor:
     """Encode the class tokens and the patches at `visible` (B, n), without the other patches."""
-    prefix = vit.num_prefix_tokens
-    tokens = vit._pos_embed(vit.patch_embed(x))  # (B, prefix + patches, D)
-    tokens = torch.cat([tokens[:, :prefix], take(tokens[:, prefix:], visible)], dim=1)  # (B, prefix + n, D)
-    return vit.norm(vit.blocks(vit.norm_pre(tokens)))
+    return _encode(vit, vit.patch_embed(x), visible)
+
+
+def encode_masked(
+    vit: Any, x: Tensor, mask: Tensor | None = None, token: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the features (B, D) and patch tokens (B, n, D), with `token` in place of the patches in `mask` (B, n)."""
+    patches = vit.patch_embed(x)  # (B, rows, columns, D), or already flat
+    if mask is not None and token is not None:
+        patches = torch.where(mask.view(*patches.shape[:-1], 1), token, patches)
+    tokens = _encode(vit, patches)
+    return vit.forward_head(tokens), tokens[:, vit.num_prefix_tokens :]
+
+
+def _encode(vit: Any, patches: Tensor, visible: Tensor | None = None) -> Tensor:
+    """Take embedded patches through the blocks. An Eva also has rotary positions, which each block applies."""
+    placed = vit._pos_embed(patches)
+    tokens, rope = placed if isinstance(placed, tuple) else (placed, None)  # (B, prefix + patches, D)
+    if visible is not None:
+        prefix = vit.num_prefix_tokens
+        tokens = torch.cat([tokens[:, :prefix], take(tokens[:, prefix:], visible)], dim=1)  # (B, prefix + n, D)
+    tokens = vit.norm_pre(tokens)
+    for number, block in enumerate(vit.blocks):
+        if rope is None:
+            tokens = block(tokens)
+            continue
+        angles = rope[number] if getattr(vit, "rope_mixed", False) else rope[None]  # (heads or 1, patches, width)
+        tokens = block(tokens, rope=angles if visible is None else angles[:, visible].transpose(0, 1))
+    return vit.norm(tokens)
 
 
 class PatchDecoder(nn.Module):

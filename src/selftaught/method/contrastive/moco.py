@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -33,6 +34,15 @@ class MoCoSettings(ContrastiveSettings):
     batch_norm: Literal["shuffled", "local", "global", "layer"] = "shuffled"  # the last swaps it for layer norm
     norm_groups: Annotated[int, Between(2, 64)] = 4  # in each process; they stand in for the paper's GPUs
     symmetric: bool = False  # every main view gives keys, not just the first
+
+
+def in_groups(net: Callable[[Tensor], Sequence[Tensor]], x: Tensor, groups: int, shuffled: bool) -> list[Tensor]:
+    """Pass `x` one group at a time. Batch norm would give away a query and a key that had the same group."""
+    groups = max(1, min(groups, len(x) // 2))
+    places = torch.arange(len(x), device=x.device)
+    order = (places % groups).argsort(stable=True) if shuffled else places
+    outputs = zip(*(net(x[part]) for part in order.tensor_split(groups)), strict=True)
+    return [torch.cat(parts)[order.argsort()] for parts in outputs]
 
 
 class MoCoV1(Banked):
@@ -80,20 +90,17 @@ class MoCoV1(Banked):
         query_views = each if settings.symmetric else each[1:]
         key_views = each[: settings.augment.views] if settings.symmetric else each[:1]
 
-        queries = torch.stack([self.in_groups(self.model, x) for x in query_views])
+        queries = torch.stack([self.project(self.model, x) for x in query_views])
         if self.has_bank:
             return (queries,)
         key_encoder = self.model if settings.dictionary == "batch" else self.keys
-        keys = torch.stack([self.in_groups(key_encoder, x, settings.batch_norm == "shuffled") for x in key_views])
+        keys = torch.stack([self.project(key_encoder, x, settings.batch_norm == "shuffled") for x in key_views])
         return queries, keys
 
-    def in_groups(self, net: Model, x: Tensor, shuffled: bool = False) -> Tensor:
-        """Project `x` one group at a time. Batch norm would give away a query and a key that had the same group."""
-        groups = 1 if self.shared_norm else max(1, min(self.settings.norm_groups, len(x) // 2))
-        places = torch.arange(len(x), device=x.device)
-        order = (places % groups).argsort(stable=True) if shuffled else places
-        z = torch.cat([net.logits(x[part]) for part in order.tensor_split(groups)])  # (batch, width), shuffled
-        return z[order.argsort()]
+    def project(self, net: Model, x: Tensor, shuffled: bool = False) -> Tensor:
+        """Project `x` in the groups that its batch norm is to see."""
+        groups = 1 if self.shared_norm else self.settings.norm_groups
+        return in_groups(lambda part: [net.logits(part)], x, groups, shuffled)[0]
 
     def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
         settings = self.settings

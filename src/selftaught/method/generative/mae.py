@@ -16,7 +16,7 @@ from selftaught.method.limits import Between
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import PretextSettings
 from selftaught.model import Model
-from selftaught.nets.backbones import MINI_VIT, is_plain_vit
+from selftaught.nets.backbones import MINI_VIT, default_vit, is_plain_vit
 from selftaught.nets.transformers import PatchDecoder, encode_visible, fix_positions, from_patches, take, to_patches
 from selftaught.views import Dice, Views
 
@@ -48,7 +48,7 @@ class MAE(Method):
 
     @classmethod
     def default_backbone(cls, side: int) -> str:
-        return MINI_VIT if side <= 64 else "vit_small_patch16_224"
+        return default_vit(side)
 
     @classmethod
     def defaults(cls, job: Job) -> MAESettings:

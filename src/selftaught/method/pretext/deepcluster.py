@@ -1,4 +1,8 @@
-"""DeepCluster: each epoch, cluster the features, and then learn to tell every image's cluster from a crop of it."""
+"""DeepCluster: cluster the features, and learn to tell every image's cluster from a crop of it.
+
+By default k-means follows the projections that training computes anyway, as in DeepCluster v2, and moves at every step.
+With `cluster_every`, it clusters the features of a pass over all images, as in the first paper.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,16 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch, evenly_by_class
+from selftaught.errors import require
 from selftaught.losses.supervised import cross_entropy
 from selftaught.method import scaling
 from selftaught.method.base import Job
-from selftaught.method.limits import Between
-from selftaught.method.optim import Optim
+from selftaught.method.limits import Between, Temperature
 from selftaught.method.pretext.base import Outputs, Pretext, PretextSettings
-from selftaught.method.pretext.clustering import k_means, whiten
+from selftaught.method.pretext.clustering import RunningKMeans, k_means, whiten
 from selftaught.model import Model
 from selftaught.nets.heads import Head, Layer
-from selftaught.views import Dice, Views
+from selftaught.views import Dice
 
 
 @dataclass(frozen=True)
@@ -26,52 +30,63 @@ class DeepClusterSettings(PretextSettings):
     """These settings say how, and how often, DeepCluster clusters the images."""
 
     clusters: Annotated[int, Between(2, 2**20)]
-    pca_width: Annotated[int, Between(2, 2**20)]
-    cluster_every: Annotated[
-        int, Between(1, 2**20)
-    ]  # epochs; a small set's epoch is too short for the classifier, which starts anew each time
-    edges: bool = True  # the backbone reads Sobel edges, now and ever after, or it would cluster by colour
+    pca_width: Annotated[int, Between(2, 2**20)]  # of the vectors that are clustered
+    cluster_every: Annotated[int, Between(0, 2**20)] = 0  # epochs between passes over all images; 0 is every step
+    memory: Annotated[int, Between(1, 2**20)] = 8  # recent projections that make a cluster, when that is every step
+    temperature: Temperature = 0.1  # of the cosines to those clusters
+    edges: bool = False  # the backbone reads Sobel edges, now and ever after, so that it cannot cluster by colour
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        compared = self.cluster_every or self.augment.views > 1
+        require(compared, "Clustering at every step compares views. Use --set views=2, or --set cluster_every=1.")
 
 
 class DeepCluster(Pretext):
     """DeepCluster alternates k-means on the features with training a classifier on those clusters."""
 
     name = "deepcluster"
-    summary = "DeepCluster: k-means on whitened features each epoch, and a classifier that learns those clusters."
+    summary = "DeepCluster: k-means on the features of training, and a classifier that learns those clusters."
     paper = "https://arxiv.org/abs/1807.05520"
     task = "two crops share a cluster {agreement:.1%} of the time; of different images, {trivial_agreement:.1%}"
     settings: DeepClusterSettings
+    answer: nn.Linear | RunningKMeans
     labels: Tensor
     stability: Tensor
 
     @classmethod
     def defaults(cls, job: Job) -> DeepClusterSettings:
-        batch = scaling.batch_for(job, 256)
         return DeepClusterSettings(
-            augment=Views(views=1, area=(0.25 if job.small else 0.08, 1.0)),
-            optim=Optim("sgd", lr=0.05, weight_decay=1e-5, warmup=0.0, schedule="constant"),
-            batch_size=batch,
-            cluster_every=math.ceil(100 * batch / job.images),
-            clusters=min(10_000, max(4, job.images // 128)),
-            pca_width=max(2, min(256, job.width // 8, job.images // 8)),
+            augment=replace(scaling.simclr_views(job), area=(0.2 if job.small else 0.14, 1.0)),
+            optim=scaling.muon(job),
+            batch_size=scaling.batch_for(job, 256),
+            clusters=min(3000, max(4, job.images // 128)),
+            pca_width=max(2, min(128, job.width // 4, job.images // 8)),
         )
 
     def __init__(self, model: Model, settings: DeepClusterSettings) -> None:
         super().__init__(model, settings)
         model.preprocessing = replace(model.preprocessing, edges=settings.edges)
-        model.head = Head(model.width, [Layer(min(4096, 2 * model.width))])
-        self.answer = nn.Linear(model.head.width, settings.clusters)
+        hidden = Layer(min(4096, 2 * model.width))
+        if settings.cluster_every:
+            model.head = Head(model.width, [hidden])
+            self.answer = nn.Linear(hidden.width, settings.clusters)
+        else:  # batch norm stands in for the whitening, and the centres are the classifier
+            model.head = Head(model.width, [hidden, Layer(settings.pca_width, norm="plain", relu=False)])
+            self.answer = RunningKMeans(settings.pca_width, settings.clusters, settings.memory, settings.temperature)
 
     def allocate(self, images: int) -> None:
-        self.register_buffer("labels", torch.arange(images) % self.settings.clusters)
-        self.register_buffer("stability", torch.zeros(()))
+        if self.settings.cluster_every:
+            self.register_buffer("labels", torch.arange(images) % self.settings.clusters)
+            self.register_buffer("stability", torch.zeros(()))
 
     def needs_refresh(self, epoch: int) -> bool:
-        return epoch % self.settings.cluster_every == 0
+        return self.settings.cluster_every > 0 and epoch % self.settings.cluster_every == 0
 
     def refresh(self, features: Tensor, rng: np.random.Generator) -> None:
         from sklearn.metrics import normalized_mutual_info_score
 
+        assert isinstance(self.answer, nn.Linear)
         labels = k_means(whiten(features, self.settings.pca_width), self.settings.clusters, rng)
         self.stability.fill_(normalized_mutual_info_score(self.labels.cpu(), labels.cpu()))
         self.labels.copy_(labels)
@@ -79,20 +94,33 @@ class DeepCluster(Pretext):
         self.answer.weight.copy_(torch.from_numpy(fresh))
         self.answer.bias.zero_()
 
-    def order(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw each cluster equally often, or the network could put every image into one."""
-        return evenly_by_class(self.labels.cpu().numpy(), rng)
+    def order(self, rng: np.random.Generator) -> np.ndarray | None:
+        """Draw each of an epoch's clusters equally often, or the network could put every image into one."""
+        return evenly_by_class(self.labels.cpu().numpy(), rng) if self.settings.cluster_every else None
 
     def encode(self, views: list[Tensor]) -> Outputs:
-        return self.by_image(self.answer(self.model.logits(views[0])))
+        z = self.model.logits(views[0])
+        return self.by_image(self.answer(z), z.detach())
+
+    def targets(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Return each view's cluster to learn (views, batch): its image's in the last pass, or else another view's."""
+        if self.settings.cluster_every:
+            return self.labels[batch["index"]].expand(len(logits), -1)
+        return logits.argmax(2).roll(1, 0)
 
     def loss(self, outputs: Outputs, batch: Batch, progress: Tensor) -> Tensor:
-        return cross_entropy(outputs[0].flatten(0, 1), self.labels[batch["index"]].repeat(len(outputs[0])))
+        return cross_entropy(outputs[0].flatten(0, 1), self.targets(outputs[0], batch).flatten())
+
+    def commit(self, outputs: Outputs, batch: Batch, progress: Tensor) -> None:
+        if isinstance(self.answer, RunningKMeans):
+            self.answer.update(outputs[1].flatten(0, 1), Dice(batch["seeds"][:1]))
 
     def measures(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        """`stability` is the normalised mutual information between this epoch's clusters and the last's."""
-        right = outputs[0].argmax(2) == self.labels[batch["index"]]
-        return {"accuracy": right.float().mean(), "stability": self.stability}
+        """`stability` is the normalised mutual information between the clusters of the last two passes."""
+        right = outputs[0].argmax(2) == self.targets(outputs[0], batch)
+        return {"accuracy": right.float().mean()} | (
+            {"stability": self.stability} if self.settings.cluster_every else {}
+        )
 
     def scores(self, views: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         other = self.views(batch, Dice(batch["index"] + 2**31))

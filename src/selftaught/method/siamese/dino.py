@@ -73,12 +73,12 @@ class DINO(Projected):
         hidden = Layer(self.hidden_width, norm="learned" if self.settings.head_norm else "none", smooth=True)
         return [hidden, hidden, Layer(self.settings.output_width, norm="none", relu=False)]
 
-    def encode(self, views: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def encode(self, views: list[Tensor]) -> tuple[Tensor, ...]:
         with torch.no_grad():
             targets = self.together(self.model, views[:1])
         return self.together(self.student, views), targets
 
-    def loss(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
         z, targets = map(unit, outputs)  # each (views, batch, width)
         prototypes = unit(thawed(self.prototypes.weight, progress))
         student = z @ prototypes.T / self.settings.temperature  # (views, batch, prototypes)
@@ -90,10 +90,10 @@ class DINO(Projected):
         """Return the dot products of projections with the teacher's unit prototypes."""
         return z @ unit(self.teacher_prototypes.weight).T
 
-    def commit(self, outputs: tuple[Tensor, Tensor], batch: Batch, progress: Tensor) -> None:
+    def commit(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> None:
         self.centre.lerp_(self.teacher_scores(unit(outputs[1]).mean((0, 1))), 1 - self.settings.centre_momentum)
         for teacher, student in ((self.model, self.student), (self.teacher_prototypes, self.prototypes)):
             follow(teacher, student, rising(self.settings.teacher_momentum, progress))
 
-    def chance(self) -> float:
+    def chance(self) -> float | None:
         return math.log(self.settings.prototypes)
