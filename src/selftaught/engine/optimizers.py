@@ -148,24 +148,25 @@ class Optimizer(nn.ModuleList):
         if for_matrices is muon:
             plain = replace(plain, lr=optim.vector_lr, momentum=0.9)
         self.clip = optim.clip
-        self.scheduled = []
-        for parameters, rate, scheduled in groups:
+        self.timings = []
+        for parameters, rate, scheduled, start in groups:
             for rule, settings, matrices in ((for_matrices, optim, True), (for_vectors, plain, False)):
                 if weights := [weight for weight in parameters if (weight.ndim in (2, 4)) == matrices]:
                     self.append(rule(weights, replace(settings, lr=settings.lr * rate)))
-                    self.scheduled.append(scheduled)
+                    self.timings.append((scheduled, start))
         self.weights = [weight for rule in self.rules() for weight in rule.weights]
 
     def rules(self) -> list[Rule]:
         return [rule for rule in self if isinstance(rule, Rule)]
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor], rate: Tensor) -> None:
+    def step(self, gradients: list[Tensor], rate: Tensor, progress: Tensor | float = 1.0) -> None:
         """Update the weights. `gradients` are in the order of `weights`, and `rate` is the share of the full rate."""
         if self.clip:
             norms = torch.stack(torch._foreach_norm(gradients))
             torch._foreach_mul_(gradients, (self.clip / (norms + 1e-6)).clamp(max=1).unbind())
         remaining = iter(gradients)
-        for rule, scheduled in zip(self.rules(), self.scheduled, strict=True):
+        for rule, (scheduled, start) in zip(self.rules(), self.timings, strict=True):
             share = rate if scheduled else torch.ones_like(rate)
+            share = share * (progress >= start) if start else share
             rule.update([next(remaining) for _ in rule.weights], share * rule.optim.lr)

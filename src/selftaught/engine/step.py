@@ -118,7 +118,7 @@ class Stepper(nn.Module):
             figures[phase.name] = loss.detach()
             results.append(outputs)
             norms.append(nn.utils.get_total_norm(gradients))
-            optimizer.step(gradients, rate)
+            optimizer.step(gradients, rate, progress)
             for weight in optimizer.weights:
                 weight.grad = None
         with torch.no_grad():

@@ -65,6 +65,7 @@ class Method(Trainable):
     """A method trains a `Model` on images. A subclass provides `defaults`, `encode` and `loss`."""
 
     public_start: ClassVar[bool] = False  # start from public weights unless told otherwise
+    last_blocks: ClassVar[int | None] = None  # of a trained transformer that learn unless told otherwise; None is all
     model: Model
     settings: Settings
     task_net: TaskNet | None  # for `predict`

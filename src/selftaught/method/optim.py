@@ -22,6 +22,7 @@ class Optim(Limited):
     decay_all: bool = False
     beta2: Annotated[float, Between(0, 0.9999)] = 0.999  # AdamW's
     clip: NonNegative = 0.0  # the largest norm of each tensor's gradient; 0 is no limit
+    backbone_start: Annotated[float, Between(0, 0.9999)] = 0.0  # share of the run in which only the heads learn
 
     def switched_to(self, optimizer: str) -> "Optim":
         """Return the usual settings of another optimiser on this schedule, since rates do not carry over."""

@@ -20,7 +20,15 @@ from selftaught.nets.heads import Head, Layer
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectedSettings(Settings):
+class JointSettings(Settings):
+    """Methods that compare embeddings can train a part of a trained transformer. Without these, all of it learns."""
+
+    last_blocks: Annotated[int | None, Between(1, 1024)] = None  # that learn in full
+    lora_rank: Annotated[int | None, Between(1, 1024)] = None  # of the changes to the other blocks' attention
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectedSettings(JointSettings):
     """These settings add the widths of a projection head."""
 
     hidden_width: Annotated[int | None, Between(1, 65536)] = None  # of the head; None takes the backbone's width

@@ -18,6 +18,7 @@ class Group(NamedTuple):
     parameters: list[nn.Parameter]
     rate: float = 1.0  # share of the optimiser's rate
     scheduled: bool = True  # or else that rate stays constant
+    start: float = 0.0  # the share of the run that passes before they move
 
 
 class Phase(NamedTuple):
@@ -113,7 +114,10 @@ class Trainable(nn.Module):
         skipped = {p for other in others for p in (other.parameters() if isinstance(other, nn.Module) else [other])}
         backbone = {p for module in self.modules() if isinstance(module, Model) for p in module.backbone.parameters()}
         trained = [weight for weight in self.parameters() if weight.requires_grad and weight not in skipped]
+        optim = self.settings.optim
         return [
-            Group([weight for weight in trained if weight in backbone], self.settings.optim.backbone_rate),
+            Group(
+                [weight for weight in trained if weight in backbone], optim.backbone_rate, start=optim.backbone_start
+            ),
             Group([weight for weight in trained if weight not in backbone]),
         ]

@@ -1,19 +1,20 @@
 """Backbones by name: the small ones, ResNets of any width, and every timm model. Each gives one vector an image.
 
-timm takes seconds to import, so it is imported only for its own models.
+timm takes seconds to import, so it is imported only for its own models. A name may also be a place that holds a timm
+model, up to the point where it becomes an `Architecture`.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import nn
 
 from selftaught.errors import UserError, require, unknown
-from selftaught.nets import selective
+from selftaught.nets import places, selective
 from selftaught.nets.small import SMALL
 
 OWN = "own"  # the name on record for a user's module
@@ -21,6 +22,7 @@ SMALL_STEM_UP_TO = 64  # pixels
 # A vision transformer for small images: timm's own class, in a size that timm has no name for.
 MINI_VIT, MINI_VIT_BASE = "vit_mini_patch4", "vit_tiny_patch16_224"
 MINI_VIT_SHAPE = {"patch_size": 4, "embed_dim": 128, "depth": 4, "num_heads": 4, "global_pool": "avg", "fc_norm": False}
+DINOV2 = "vit_small_patch14_dinov2"  # the transformer whose pretraining is continued, unless another is named
 # DINOv3's authors take the class token as the features, where timm takes the mean of the patches.
 DINOV3_VIT = re.compile(r"vit_\w+_dinov3")
 
@@ -35,17 +37,36 @@ class Architecture:
     small_stem: bool = False  # a ResNet's first convolution is 3x3 with stride 1, and there is no max-pool
     layer_norm: bool = False  # in place of batch norm
     timm_pooling: bool = False  # a DINOv3 transformer gives the mean of its patches, and not its class token
+    arguments: dict[str, Any] = field(default_factory=dict)  # for timm, from the place that the weights came from
+    licence: str | None = None  # that the place stated
+
+    def __post_init__(self) -> None:
+        require(
+            not places.is_place(self.name),
+            f"{self.name} is a place, where a saved model must have one of timm's own names. Restore it from a copy.",
+        )
+        if not all(places.is_plain(key, value) for key, value in self.arguments.items()):
+            raise ValueError("its arguments are not plain")
+
+
+def architecture_of(name: str, channels: int, size: int, small_stem: bool) -> Architecture:
+    """Describe the backbone of this name. A place gives way to the network that it holds."""
+    if not places.is_place(name):
+        return Architecture(name, channels, size, small_stem)
+    place = places.read_place(name)
+    mini = (place.name, place.arguments) == (MINI_VIT_BASE, MINI_VIT_SHAPE)
+    name, arguments = (MINI_VIT, {}) if mini else (place.name, place.arguments)
+    same = arguments.get("patch_size") in (None, patch_size(name))
+    require(same, f"This network's patches are not those of a {name}. {places.OWN_MODULE}")
+    return Architecture(name, channels, size, small_stem, arguments=arguments, licence=place.config["license"])
 
 
 def public_config(name: str) -> dict[str, Any]:
     """Return timm's record of a backbone's public weights, which is empty if it has none."""
     if not in_timm(name) or name == MINI_VIT:
         return {}
-    require(
-        not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")),
-        f"{name} is a place, and not one of timm's own names, such as resnet50 or resnet50.a1_in1k. "
-        "For any other network, build it in a function and give --backbone FILE.py:FUNCTION.",
-    )
+    if places.is_place(name):
+        return places.read_place(name).config
     import timm
 
     if name.partition(".")[0] not in timm.list_models():
@@ -56,10 +77,10 @@ def public_config(name: str) -> dict[str, Any]:
     return config.to_dict() if config and config.has_weights else {}
 
 
-def licence(name: str) -> str | None:
-    """Return the licence of a backbone's public weights as timm records it, or None if it has no such weights."""
-    config = public_config(name)
-    return (config.get("license") or "unknown") if config else None
+def licence(architecture: Architecture) -> str | None:
+    """Return the licence of a backbone's public weights as their place or timm records it, or None if it has none."""
+    config = public_config(architecture.name)
+    return architecture.licence or ((config.get("license") or "unknown") if config else None)
 
 
 def in_timm(name: str) -> bool:
@@ -69,6 +90,8 @@ def in_timm(name: str) -> bool:
 
 def timm_name(name: str) -> str:
     """Return the name of the timm model that this backbone is built from."""
+    if places.is_place(name):
+        return places.read_place(name).name
     return MINI_VIT_BASE if name == MINI_VIT else name
 
 
@@ -107,12 +130,15 @@ def patch_size(name: str) -> int:
 
     It is read from the name, not from `patch_embed`, since the working size is chosen before the network is built.
     """
+    if places.is_place(name):
+        place = places.read_place(name)
+        return place.arguments.get("patch_size") or patch_size(place.name)
     return int(match[1]) if (match := re.search(r"_patch(\d+)", name)) else 1
 
 
-def build_backbone(architecture: Architecture, public: bool = False) -> nn.Module:
-    """Build a backbone without a classifier, with public weights or random ones."""
-    net = _as_named(architecture, public)
+def build_backbone(architecture: Architecture, public: bool = False, name: str = "") -> nn.Module:
+    """Build a backbone without a classifier, with random weights or public ones: those at `name`, if it is a place."""
+    net = _from_place(architecture, name) if public and places.is_place(name) else _as_named(architecture, public)
     return with_layer_norm(net) if architecture.layer_norm else net
 
 
@@ -152,6 +178,27 @@ def _as_named(architecture: Architecture, public: bool) -> nn.Module:
     return net
 
 
+def _from_place(architecture: Architecture, place: str) -> nn.Module:
+    """Load the weights through timm, which resamples the positions and adapts the first layer to the channels."""
+    import timm
+
+    config = public_config(place)
+    channels = config["input_size"][0]
+    fits = channels in (3, architecture.channels)  # timm would start any other first layer at random
+    require(fits, f"{place} reads {channels} channels, but the images have {architecture.channels}.")
+    # With equal numbers of classes, timm refuses weights that are missing or left over.
+    source = {"state_dict": places.read_weights(place, config["classifier"]), "num_classes": 0, "label_offset": 0}
+    source |= {"input_size": config["input_size"]} | ({"first_conv": None} if channels != 3 else {})
+    arguments = timm_arguments(architecture) | {"pretrained": True, "num_classes": 0}
+    try:
+        net: Any = timm.create_model(timm_name(architecture.name), pretrained_cfg_overlay=source, **arguments)
+    except (AssertionError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        problem = f"The weights of {place} do not fit a plain {architecture.name}: {str(error)[:300]}"
+        raise UserError(f"{problem}\n{places.OWN_MODULE}") from error
+    net.pretrained_cfg.pop("state_dict", None)  # or each copy of the network would hold them again
+    return net
+
+
 def timm_arguments(architecture: Architecture) -> dict[str, Any]:
     """Only models with a fixed input size take one; plain vision transformers can then read other sizes too."""
     import timm
@@ -165,7 +212,7 @@ def timm_arguments(architecture: Architecture) -> dict[str, Any]:
         arguments["img_size"] = architecture.size
         if reads_any_size(architecture.name):
             arguments["dynamic_img_size"] = True
-    return arguments
+    return arguments | architecture.arguments
 
 
 def output_width(net: nn.Module, channels: int, side: int) -> int:

@@ -30,6 +30,7 @@ from selftaught.runs.request import Config, Request
 from selftaught.tasks import CLASSIFY, SupervisedTask
 from selftaught.tasks.labelled import Labelled
 from selftaught.tasks.splits import Split
+from selftaught.training import continued
 from selftaught.training.setup import Start
 from selftaught.training.stage import Stage
 from selftaught.training.view_choice import choose_views, choose_views_for_teacher
@@ -39,9 +40,11 @@ from selftaught.views import Views
 def pretraining(kind: type[Method], start: Start, request: Request, run: Run | None = None) -> Stage:
     """Prepare to pretrain the starting model on its unlabelled images."""
     model = copy.deepcopy(start.model)
+    request = continued.with_defaults(request, kind, model, start.origin)
     config = _kept(request.configure(kind, model, len(start.shards or start.images), start.origin), run)
     if start.origin != "random":
         rebase(model, start.images)  # before the method copies it as a teacher
+    continued.freeze_as_set(model, config.settings, start.origin, request.seed, run)
     with seeded(request.seed):
         method = kind(model, config.settings)
     model.pretrained_by = kind.name

@@ -26,13 +26,15 @@ from selftaught.model.folder import load_images_model, read_weights
 from selftaught.model.network import weights_digest
 from selftaught.model.registry import backbone_name, new_model
 from selftaught.model.size import stored_side, working_size
-from selftaught.nets.backbones import OWN, public_config
+from selftaught.nets.backbones import DINOV2, OWN, public_config
 from selftaught.nets.own import from_file
+from selftaught.nets.places import is_place
 from selftaught.runs.folder import Run
 from selftaught.runs.options import StartOptions
 from selftaught.runs.request import Request
 from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.splits import copies_of_test
+from selftaught.training import continued
 
 DEFAULT_BACKBONE = "resnet18"
 
@@ -42,7 +44,7 @@ class Start:
     """A model before training, and the unlabelled images that it may learn from. Recipes train a copy of it."""
 
     model: Model
-    weights: str  # "random", "public" or a path
+    weights: str  # "random", "public", a path, or the place that the backbone was named by
     origin: Origin
     images: Images
     shards: Shards | None = None  # that training streams; `images` is then a sample of them
@@ -115,9 +117,12 @@ def start_from(
     files = in_tiles(files, tile)
     side = typical_side(files)
 
-    backbone = (method.default_backbone(side) or DEFAULT_BACKBONE) if options.backbone is None else options.backbone
+    continues = continued.is_asked(request)
+    usual = DINOV2 if continues else method.default_backbone(side) or DEFAULT_BACKBONE
+    backbone = usual if options.backbone is None else options.backbone
     name = backbone_name(backbone)
-    weights = str(options.weights or ("public" if method.public_start and public_config(name) else "random"))
+    wants_public = method.public_start or continues or is_place(name)
+    weights = str(options.weights or ("public" if wants_public and public_config(name) else "random"))
     require(
         weights != "public" or public_config(name), f"The backbone {name} has no public weights. Use --weights random."
     )
@@ -136,6 +141,8 @@ def start_from(
         model = new_model(backbone, weights == "public", size, store.pixels, (tuple(mean), tuple(std)), request.seed)
         if weights not in ("public", "random"):
             read_weights(model.backbone.get_submodule("module") if name == OWN else model.backbone, Path(weights))
+    if weights == "public" and is_place(name):  # its weights are not those that timm has for the network
+        weights = name
     origin = origin_of(model, weights == "random")
     model.set_size(size)
     model.cut_head(0)

@@ -21,6 +21,7 @@ from selftaught.model.calibration import calibrate
 from selftaught.model.folder import read_weights
 from selftaught.model.task_nets import save_task_net
 from selftaught.nets.backbones import licence
+from selftaught.nets.freezing import merge
 from selftaught.reporting import sections
 from selftaught.views import DOMAINS
 from selftaught.views.thumbnails import thumbnail
@@ -70,8 +71,9 @@ class Stage:
             f"  {' '.join(f'{key}={value}'.lower() for key, value in own.items()) or 'no settings of its own'}\n"
             f"  domain {model.domain}: {DOMAINS[model.domain]}"
         )
-        if weights != "random" and (terms := licence(model.architecture.name)):  # a run's may descend from them
-            say(f"  licence of {model.architecture.name}'s public weights: {terms}")
+        if weights != "random" and (terms := licence(model.architecture)):  # a run's may descend from them
+            whose = "the starting" if model.architecture.licence else f"{model.architecture.name}'s public"
+            say(f"  licence of {whose} weights: {terms}")
 
     def run(
         self, folder: Path, budget: Budget, watch: bool = True, score: Score | None = None, test: Images | None = None
@@ -83,6 +85,7 @@ class Stage:
         """
         model = self.model.place(self.images.device)
         if outcome := saved_outcome(folder):
+            merge(model.backbone)
             try:
                 read_weights(model, folder / "model.safetensors")
             except UserError as error:
@@ -94,6 +97,7 @@ class Stage:
         outcome = train(
             self.method, self.source, folder, budget, model.device, self.seed, self.runtime, monitor, self.title, order
         )
+        merge(model.backbone)
         if self.method.task:
             count = min(TASK_SAMPLE, max(64, outcome.steps * self.method.settings.batch_size // 20))
             task, pictures = score_own_task(self.method, test or self.images, count)

@@ -41,6 +41,7 @@ class DenseCL(Projected):
     paper = "https://arxiv.org/abs/2011.09157"
     epochs = 200
     shared_norm = False
+    last_blocks = 2
     settings: DenseCLSettings
 
     @classmethod

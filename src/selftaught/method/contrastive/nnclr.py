@@ -32,6 +32,7 @@ class NNCLR(Projected):
     name = "nnclr"
     summary = "NNCLR: contrastive learning whose positives are nearest neighbours from a queue."
     paper = "https://arxiv.org/abs/2104.14548"
+    last_blocks = 2
     settings: NNCLRSettings
 
     @classmethod

@@ -18,6 +18,7 @@ from selftaught.method.limits import Between, Share
 from selftaught.method.memory import follow
 from selftaught.method.optim import Optim
 from selftaught.method.pretext.base import PretextSettings
+from selftaught.method.projected import JointSettings
 from selftaught.model import Model
 from selftaught.nets.backbones import default_vit, is_plain_vit
 from selftaught.nets.transformers import PatchDecoder, encode_masked, encode_visible, fix_positions, patch_grid, take
@@ -26,7 +27,7 @@ from selftaught.views.blocks import block_distances, least
 
 
 @dataclass(frozen=True)
-class IJEPASettings(PretextSettings):
+class IJEPASettings(PretextSettings, JointSettings):
     """These settings describe I-JEPA's blocks, its predictor and its teacher."""
 
     predictor_width: int
@@ -49,6 +50,7 @@ class IJEPA(Method):
     summary = "I-JEPA: a vision transformer predicts a momentum teacher's features of hidden blocks, from a plain crop."
     paper = "https://arxiv.org/abs/2301.08243"
     epochs = 300
+    last_blocks = 2
     settings: IJEPASettings
 
     @classmethod

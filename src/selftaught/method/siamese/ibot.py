@@ -39,6 +39,7 @@ class IBOT(DINO):
     name = "ibot"
     summary = "iBOT: DINO for a vision transformer, which also predicts the teacher's view of masked patches."
     paper = "https://arxiv.org/abs/2111.07832"
+    last_blocks = 2
     settings: IBOTSettings
     patch_centre: Tensor
 
@@ -55,7 +56,8 @@ class IBOT(DINO):
     def __init__(self, model: Model, settings: IBOTSettings) -> None:
         self.grid = patch_grid(model.architecture.name, model.side_at(settings.augment.view_scale), self.name)
         super().__init__(model, settings)
-        self.mask_token = nn.Parameter(torch.zeros(model.backbone.embed_dim))
+        learns = bool(settings.lora_rank or not settings.last_blocks)  # its gradient would cross all frozen blocks
+        self.mask_token = nn.Parameter(torch.zeros(model.backbone.embed_dim), requires_grad=learns)
         self.register_buffer("patch_centre", torch.zeros(settings.prototypes))
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:

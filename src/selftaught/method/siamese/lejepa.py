@@ -30,6 +30,7 @@ class LeJEPA(Projected):
     name = "lejepa"
     summary = "LeJEPA: equal views, kept from collapse by a test against a Gaussian along random directions."
     paper = "https://arxiv.org/abs/2511.08544"
+    last_blocks = 2
     settings: LeJEPASettings
 
     @classmethod

@@ -76,7 +76,7 @@ class Distill(Finetune):
         soft = soft_labels(student.flatten(0, 1), teacher.flatten(0, 1).detach(), self.settings.temperature)
         if "labels" not in batch:
             return soft
-        return torch.lerp(soft, super().loss(student, batch, progress), self.settings.label_weight)
+        return torch.lerp(soft, self.label_loss(student, batch), self.settings.label_weight)
 
     def kept_in_eval(self) -> list[nn.Module]:
         return [*super().kept_in_eval(), self.teacher]

@@ -3,21 +3,25 @@
 import itertools
 import re
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
+import torch
 from torch import Tensor, nn
 
 from selftaught.data.batches import Batch
-from selftaught.losses.supervised import cross_entropy
+from selftaught.errors import require
+from selftaught.losses.supervised import cross_entropy, supervised_contrastive
 from selftaught.method.base import Job, Method, Settings
 from selftaught.method.limits import Between, Share
 from selftaught.method.optim import USUAL, Optim
 from selftaught.method.trainable import Group
+from selftaught.model import Model
 from selftaught.nets.norms import BatchNorm
 from selftaught.views import Views
 
 MILD = Views(views=1, area=(0.4, 1.0), jitter=0.5, brightness=0.2, contrast=0.2, saturation=0.2)
 STRONG = Views(views=1, area=(0.5, 1.0), jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, grey=0.1)
+CONTRASTIVE_TEMPERATURE = 0.1  # the paper's, https://arxiv.org/abs/2004.11362
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class FinetuneSettings(Settings):
     layer_decay: Share = 1.0  # each block's rate, as a share of the next one's
     freeze_norm: bool = False  # keep batch norm's statistics, which weights from elsewhere depend on
     label_smoothing: Share = 0.1
+    # The share of the loss that pulls a class's features together (SupCon); the rest is the classifier's.
+    contrastive_share: Annotated[float | None, Between(0, 0.99)] = None
 
 
 class Finetune(Method):
@@ -39,6 +45,11 @@ class Finetune(Method):
     epochs = 30
     settings: FinetuneSettings
 
+    def __init__(self, model: Model, settings: FinetuneSettings) -> None:
+        super().__init__(model, settings)
+        has_classes = self.name == Finetune.name  # the subclasses have other targets
+        require(has_classes or not settings.contrastive_share, f"{self.name} has no use for contrastive_share.")
+
     @classmethod
     def defaults(cls, job: Job) -> FinetuneSettings:
         batch = job.batch(32 if job.images < 2000 else 128)
@@ -49,17 +60,29 @@ class Finetune(Method):
             return FinetuneSettings(STRONG, replace(USUAL["muon"], lr=0.003), batch, layer_decay=0.85)
         return FinetuneSettings(STRONG, USUAL["muon"], batch)
 
-    def encode(self, views: list[Tensor]) -> Tensor:
-        return self.model.logits(views[0]).unflatten(0, (self.settings.augment.views, -1))
+    def encode(self, views: list[Tensor]) -> Any:
+        """Return the class scores, and the features that the classifier read."""
+        features = self.model.head(self.model(views[0]))
+        outputs = self.model.classifier(features), features
+        return tuple(rows.unflatten(0, (self.settings.augment.views, -1)) for rows in outputs)
 
-    def loss(self, logits: Tensor, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, outputs: Any, batch: Batch, progress: Tensor) -> Tensor:
+        logits, features = outputs
+        loss = self.label_loss(logits, batch)
+        if not (share := self.settings.contrastive_share):
+            return loss
+        labels = batch["labels"].repeat(len(features))
+        return torch.lerp(loss, supervised_contrastive(features.flatten(0, 1), labels, CONTRASTIVE_TEMPERATURE), share)
+
+    def label_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Return the cross-entropy of class scores (views, batch, classes)."""
         return cross_entropy(logits.flatten(0, 1), batch["labels"].repeat(len(logits)), self.settings.label_smoothing)
 
     def groups(self) -> list[Group]:
-        rate, decay = self.settings.optim.backbone_rate, self.settings.layer_decay
-        last_first = reversed(blocks(self.model.backbone))
-        _, heads = super().groups()
-        return [*(Group(block, rate * decay**depth) for depth, block in enumerate(last_first)), heads]
+        decay = self.settings.layer_decay
+        last_first = enumerate(reversed(blocks(self.model.backbone)))
+        backbone, heads = super().groups()
+        return [*(Group(block, backbone.rate * decay**n, start=backbone.start) for n, block in last_first), heads]
 
     def kept_in_eval(self) -> list[nn.Module]:
         return [part for part in self.model.modules() if self.settings.freeze_norm and isinstance(part, BatchNorm)]
