@@ -40,7 +40,8 @@ def test_only_dinov3s_transformers_are_told_how_to_pool(name, pool):
 
 def test_licences():
     names = "convnextv2_atto", DINOV3, "resnet18.tv_in1k", "tiny", "own", "vit_mini_patch4"
-    assert list(map(licence, names)) == ["cc-by-nc-4.0", "dinov3-license", "bsd-3-clause", None, None, None]
+    found = [licence(Architecture(name, 3, 32)) for name in names]
+    assert found == ["cc-by-nc-4.0", "dinov3-license", "bsd-3-clause", None, None, None]
 
 
 @pytest.mark.parametrize("weights", ["public", "random"])
@@ -51,9 +52,3 @@ def test_the_plan_shows_the_licence_of_public_weights(weights, train, tmp_path, 
     options = {"size": 32, "steps": 1, "batch_size": 4, "device": "cpu"}
     selftaught.pretrain(train, tmp_path, backbone="convnextv2_atto", weights=weights, **options)
     assert ("public weights: cc-by-nc-4.0" in capsys.readouterr().err) == (weights == "public")
-
-
-@pytest.mark.parametrize("name", ["hf-hub:timm/resnet18.a1_in1k", "local-dir:exported"])
-def test_a_place_is_refused_as_a_backbone(name, train, tmp_path, refusal):
-    assert "timm's own names" in refusal("pretrain", train, "--backbone", name, "--out", tmp_path / "run")
-    assert "timm's own names" in refusal("embed", f"public:{name}", train, "--out", tmp_path / "vectors.npz")

@@ -98,22 +98,31 @@ def test_lasting_non_finite_steps_stop_the_run(tmp_path):
         duel(tmp_path, poisoned=range(50, 100), checkpoint_seconds=0)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_ends_as_one_never_stopped(stop, train, tmp_path):
-    options = ["--backbone=tiny", "--steps=100", "--batch-size=8", "--device=cpu", "--set=checkpoint_seconds=0.2"]
-    words = [sys.executable, "-m", "selftaught", "pretrain", train, *options, "--out", tmp_path / "stopped"]
+def test_a_stopped_run_ends_as_one_never_stopped(train, tmp_path, capsys):
+    """One run is stopped by each signal in turn, a few rows of metrics apart."""
+    options = {"backbone": "tiny_0.25x", "steps": 160, "batch_size": 8, "device": "cpu"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()] + ["--set=checkpoint_seconds=0"]
+    words = [sys.executable, "-m", "selftaught", "pretrain", train, *flags, "--out", tmp_path / "stopped"]
     metrics = tmp_path / "stopped" / "metrics.jsonl"
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") > 6):
-            time.sleep(0.01)
-        process.send_signal(stop)
-        said = process.communicate()[1]
-    assert (process.returncode, "Saved at step" in said) == ((-9, False) if stop == signal.SIGKILL else (130, True))
-    assert "resuming at step" in subprocess.run(words, check=True, capture_output=True, text=True).stderr
-    selftaught.pretrain(train, tmp_path / "straight", backbone="tiny", steps=100, batch_size=8, device="cpu")
+
+    def rows():
+        return metrics.read_text().splitlines() if metrics.exists() else []
+
+    for stop in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+        before = len(rows())
+        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+            while process.poll() is None and len(rows()) < before + 2:
+                time.sleep(0.005)
+            process.send_signal(stop)
+            said = process.communicate()[1]
+        assert (process.returncode, "Saved at step" in said) == ((-9, False) if stop == signal.SIGKILL else (130, True))
+        assert ("resuming at step" in said) == bool(before)
+    for out in ("stopped", "straight"):
+        selftaught.pretrain(train, tmp_path / out, **options)
+    assert "resuming at step" in capsys.readouterr().err
     assert same_weights(selftaught.load(tmp_path / "straight"), selftaught.load(tmp_path / "stopped"))
-    steps = [json.loads(line)["step"] for line in metrics.read_text().splitlines()]
-    assert steps == sorted(set(steps)) and steps[-1] == 100
+    steps = [json.loads(line)["step"] for line in rows()]
+    assert steps == sorted(set(steps)) and steps[-1] == 160
 
 
 def test_metrics_reach_tensorboard(run):
@@ -183,15 +192,18 @@ def test_a_budget_becomes_steps(budget, steps, monkeypatch):
     assert made.steps == pytest.approx(steps, rel=0.01) and not made.compile
 
 
-def test_a_compiled_run_follows_the_plain_one(train, tmp_path, capsys):
+def test_a_compiled_run_follows_the_plain_one(train, tmp_path, capsys, monkeypatch):
+    """The views are traced in full, but only the network becomes C++, since their many kernels take over a minute."""
     if not plan.can_compile(Stepper(Duel(), Numbers(), CPU, 0, "fp32")):
         pytest.skip("needs a C++ compiler")
+    compile, backends = torch.compile, ["aot_eager", "inductor"]
+    monkeypatch.setattr(torch, "compile", lambda step, **options: compile(step, backend=backends.pop(0), **options))
     net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
     plain, compiled = (
         selftaught.pretrain(train, tmp_path / str(on), backbone=net, steps=3, set={"compile": on, "optimizer": "lars"})
         for on in (False, True)
     )
-    assert capsys.readouterr().err.count("Compiling the step") == 1
+    assert capsys.readouterr().err.count("Compiling the step") == 1 and not backends
     assert compiled.after["loss"] == pytest.approx(plain.after["loss"], rel=1e-2)
 
 

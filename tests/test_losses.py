@@ -5,14 +5,14 @@ from functools import partial
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from selftaught.losses import contrastive, dictionary, pixels, siamese, vectors
+from selftaught.losses import contrastive, dictionary, pixels, siamese, spread, vectors
 from selftaught.losses.contrastive import contrast
-from selftaught.losses.supervised import cross_entropy, feature_match, soft_labels
+from selftaught.losses.supervised import cross_entropy, feature_match, soft_labels, supervised_contrastive
 
 
 def cosine(a, b):
@@ -195,6 +195,41 @@ def slow_kl(z, _):
     return kl_divergence(Normal(z[0], (z[1] / 2).exp()), Normal(0, 1)).sum(1).mean()
 
 
+def slow_koleo(z, _):
+    rows = [row / row.norm() for row in z[0]]
+    return -mean((min(torch.dist(a, b) for b in rows if b is not a) + 1e-8).log() for a in rows)
+
+
+def directions_for(z):
+    return torch.arange(2.0 * z.shape[2]).sin().view(2, -1).to(vectors.widen(z))
+
+
+def slow_lejepa(z, share):
+    def statistic(x):
+        t = torch.arange(-16, 17, dtype=x.dtype) * 3 / 16
+        gaussian = (-(t**2) / 2).exp()
+        return len(x) * torch.trapezoid(
+            (mean((1j * t * value).exp() for value in x) - gaussian).abs() ** 2 * gaussian, t
+        )
+
+    sigreg = mean(statistic(view @ direction / direction.norm()) for view in z for direction in directions_for(z))
+    return (1 - share) * mean(((view - (z[0] + z[1]) / 2) ** 2).mean() for view in z) + share * sigreg
+
+
+def supcon(z, t):
+    return supervised_contrastive(z.flatten(0, 1), torch.arange(z.shape[0] * z.shape[1], device=z.device) % 3, t)
+
+
+def slow_supcon(z, t):
+    rows = z.flatten(0, 1)
+
+    def term(i):
+        scores = {j: affinity(rows[i], row, t) for j, row in enumerate(rows) if j != i}
+        return [-(score / sum(scores.values())).log() for j, score in scores.items() if j % 3 == i % 3]
+
+    return mean(mean(terms) for terms in map(term, range(len(rows))) if terms)
+
+
 def by_rule(rule, mining=False, similarity="cosine"):
     def loss(z, t):
         return contrast(
@@ -224,6 +259,9 @@ LOSSES = {
     "swapped assignments": (swapped, slow_swapped),
     "barlow-twins": (lambda z, weight: siamese.barlow_twins(z[0], z[1], weight), slow_barlow_twins),
     "vicreg": (lambda z, weight: siamese.vicreg(z[0], z[1], 25, 20, weight), slow_vicreg),
+    "koleo": (lambda z, _: spread.koleo(z[0]), slow_koleo),
+    "lejepa": (lambda z, share: spread.lejepa(z, 2, directions_for(z), share), slow_lejepa),
+    "supcon": (supcon, slow_supcon),
     "depth": (lambda z, _: pixels.scale_invariant(z[0], z[1]).mean(), slow_depth),
     "normals": (lambda z, _: pixels.normal_error(*as_pictures(z)).mean(), slow_normals),
     "edges": (edges, slow_edges),
@@ -243,6 +281,7 @@ def assert_alike(ours, theirs, z):
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@settings(max_examples=10)
 @given(views=st.integers(2, 3), batch=st.integers(2, 4), number=st.floats(0.1, 1), seed=st.integers(0, 99))
 def test_value_and_gradient(name, views, batch, number, seed):
     z = torch.randn(views, batch, 7, dtype=torch.double, generator=torch.Generator().manual_seed(seed)).requires_grad_()

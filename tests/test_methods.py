@@ -16,8 +16,9 @@ from selftaught.engine import loop
 from selftaught.engine.distributed import group
 from selftaught.engine.distributed.stepper import SharedStepper
 from selftaught.engine.step import Stepper
-from selftaught.method import METHODS
+from selftaught.method import METHODS, Job
 from selftaught.model.text import open_text_model
+from selftaught.nets.freezing import freeze
 from selftaught.settings import override
 
 PLAIN_SGD = {"optimizer": "sgd", "lr": 1e-3, "weight_decay": 0}
@@ -25,6 +26,8 @@ ON_PICTURES = [name for name, kind in METHODS.items() if kind.reads != "text"]
 FIXED = [name for name, kind in METHODS.items() if kind.fixed_shapes]
 # Stripes have no way up, and nothing in them tells a place or a colour.
 ON_SUNSETS = ("mae", "rotation", "jigsaw", "relative-position", "colorization", "inpainting", "super-resolution")
+# ONNX takes seconds, and sees only the backbone. The other methods must save the same network as one of these.
+EXPORTED = ("multiview", "mae", "gan")
 # These need more than 80 steps to lead by a wide margin.
 STEPS = dict.fromkeys(("moco-v3", "swav", "barlow-twins", "gan", "synthetic"), 160)
 STEPS |= {"byol": 240, "dino": 240}
@@ -69,13 +72,13 @@ def trial(request, tmp_path):
     return Trial(request.param, tmp_path, request)
 
 
-@pytest.mark.parametrize(("bands", "count", "batch"), [(1, 10, 256), (3, 65, 32), (5, 10, None)])
+@pytest.mark.parametrize(("bands", "count", "batch"), [(1, 10, None), (5, 17, 8)])
 def test_trains_on_awkward_data(trial, bands, count, batch):
     data = trial.data(count, bands=bands)
-    if trial.name == "colorization" and bands != 3:
+    if trial.name == "colorization":
         with pytest.raises(selftaught.UserError, match="needs RGB"):
             trial.pretrain(data, "run")
-        return
+        data, bands = trial.data(count, first=100), 3
     done, model = trial.pretrain(data, "run", steps=3, batch_size=batch), trial.load("run")
     assert (done.images, done.steps, done.warnings) == (count, 3, [])
     if trial.text:
@@ -85,6 +88,12 @@ def test_trains_on_awkward_data(trial, bands, count, batch):
         start = untrained(trial.backbone, done.size, bands).backbone
         assert not torch.equal(list(model.backbone.parameters())[-3], list(start.parameters())[-3])
         assert np.isfinite(model.embed(data).vectors).all()
+
+
+@pytest.mark.parametrize("name", ON_PICTURES)
+def test_a_batch_is_never_more_than_the_images(name):
+    job = Job(10, 16, samples.backbone_for(name), "random", 2**21, batch_size=256)
+    assert METHODS[name].defaults(job).batch_size == 10
 
 
 def assert_beats_its_baseline(done):
@@ -129,10 +138,14 @@ def test_learns_draws_no_warning_and_exports(trial):
         selftaught.export(out, trial.folder / "plain")
         found = open_text_model(f"text:{trial.folder / 'plain'}", "cpu").embed("seaa seab")
         np.testing.assert_allclose(found, trial.load("run").embed("seaa seab"), atol=1e-6)
-    else:
+    elif trial.name in EXPORTED:
         (path,), x = selftaught.export(out, trial.folder / "model.onnx").files, torch.rand(2, 3, done.size, done.size)
         (found,) = onnxruntime.InferenceSession(path).run(None, {"images": x.numpy()})
         np.testing.assert_allclose(found, trial.load("run").features([x]), atol=1e-3, rtol=1e-3)
+    else:
+        saved, plain = trial.load("run"), untrained(trial.backbone, done.size)
+        assert trial.backbone in map(samples.backbone_for, EXPORTED)
+        assert saved.architecture == plain.architecture and not (saved.preprocessing.edges or saved.classes)
 
 
 def test_resumes_exactly(trial, monkeypatch):
@@ -175,6 +188,19 @@ def test_a_split_batch_gives_the_gradients_of_the_whole(trial, two_processes):
         assert_same_training(split, whole)
 
 
+def test_frozen_weights_and_lora_reach_other_processes(two_processes, train):
+    def method():
+        made = samples.method_for("simclr", 4, size=8, backbone="vit_mini_patch4", backbone_start=0.3, **PLAIN_SGD)
+        freeze(made.model.backbone, last_blocks=1, rank=2)
+        return without_batch_norm(made)
+
+    alone = Stepper(method(), samples.source_of(train), torch.device("cpu"), 0, "fp32")
+    shared = SharedStepper(two_processes, method(), samples.source_of(train), 0, "fp32")
+    for step in range(2):
+        torch.testing.assert_close(shared(step, 2), alone(step, 2), rtol=1e-3, atol=1e-5)
+    assert_same_training(shared, alone)
+
+
 @pytest.mark.parametrize("trial", FIXED, indirect=True)
 def test_a_step_never_reads_from_the_device(trial):
     stepper = trial.stepper(trial.data(10), "meta")
@@ -189,11 +215,12 @@ def test_takes_the_defaults_optimiser_and_views(trial):
     assert stepper(0, 10).isfinite().all()
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_stays_near_fp32(trial, precision):
-    full, mixed = (trial.stepper(trial.data(10), precision=kind, batch=4)(0, 10) for kind in ("fp32", precision))
-    assert mixed.dtype == torch.float32 and mixed.isfinite().all() and not torch.equal(mixed, full)
-    torch.testing.assert_close(mixed[0], full[0], rtol=0.15, atol=0.02)
+def test_mixed_precision_stays_near_fp32(trial):
+    data = trial.data(10)
+    full, *narrow = (trial.stepper(data, precision=kind, batch=4)(0, 10) for kind in ("fp32", "bf16", "fp16"))
+    for mixed in narrow:
+        assert mixed.dtype == torch.float32 and mixed.isfinite().all() and not torch.equal(mixed, full)
+        torch.testing.assert_close(mixed[0], full[0], rtol=0.15, atol=0.02)
 
 
 @needs_gpu

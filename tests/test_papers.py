@@ -14,11 +14,13 @@ from torch.testing import assert_close
 import selftaught
 from selftaught.engine.diagnosis import diagnose
 from selftaught.engine.step import PEAK, Stepper
+from selftaught.losses.vectors import unit
 from selftaught.method import METHODS, Job
 from selftaught.method.memory import Bank, Queue, rising
 from selftaught.nets import selective
 from selftaught.nets.transformers import from_patches, to_patches
 from selftaught.views import Dice, Views
+from selftaught.views.blocks import block_distances
 
 VIT = "vit_mini_patch4"
 SWITCHES = {
@@ -39,6 +41,7 @@ SWITCHES = {
         *("stop_gradient=false", "similarity=cross-entropy", "symmetric=false", "symmetric=false views=4"),
         *("alternation=2", "target_momentum=0.8"),
     ],
+    "densecl": ["dense_share=0"],
     "mae": ["normalise_patches=false", "mask_ratio=0.5"],
 }
 
@@ -162,7 +165,7 @@ def test_patches_join_again(channels, grid, patch):
 
 def test_mae_encodes_only_what_is_visible(train):
     method, lengths = method_for("mae"), []
-    method.model.backbone.blocks.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    method.model.backbone.blocks[0].register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     x, visible, hidden = method.views(source_of(train).batch(torch.arange(4).numpy()), Dice(torch.arange(4)))
     scrambled = from_patches(to_patches(x, 4).scatter(1, hidden[:, :, None].expand(-1, -1, 48), 0.3), 4)
     assert torch.equal(method.paint(x, visible, hidden)[0], method.paint(scrambled, visible, hidden)[0])
@@ -182,6 +185,70 @@ def test_mae_is_scored_on_held_out_images_drawn_and_exported(train, held_out, tm
     selftaught.export(tmp_path / "run", tmp_path / "timm")
     model, x = selftaught.load(tmp_path / "run", device="cpu"), torch.rand(2, 3, 16, 16)
     assert_close(timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)(model.prepare(x)), model(x))
+
+
+@given(grid=st.integers(2, 14), seed=st.integers(0, 99))
+def test_the_nearest_patches_form_a_block(grid, seed):
+    distances = block_distances(Dice(torch.tensor([seed])), grid, 1, area=0.2, aspect=(0.75, 1.5)).view(grid, grid)
+    inside = distances <= distances.median()
+    assert torch.equal(inside, inside.any(1, keepdim=True) & inside.any(0))
+
+
+def views_of(method, train, count=4):
+    return method.views(source_of(train).batch(torch.arange(count).numpy()), Dice(torch.arange(count)))
+
+
+def test_i_jepas_context_never_holds_a_target(train):
+    _, context, targets = views_of(method_for("i-jepa", size=32), train, 30)
+    assert context.shape == (30, 20) and targets.shape == (30, 4, 11)
+    assert not (context[:, :, None, None] == targets[:, None]).any()
+
+
+def test_ibots_student_cannot_see_hidden_patches_but_its_teacher_can(train):
+    method = method_for("ibot", local_views=0)
+    x, places, hidden = views_of(method, train)
+    patches = to_patches(x, 4)
+    patches[torch.arange(4)[:, None].expand_as(places)[hidden], places[hidden]] = 0.3
+    (z, targets, patch_z, *_), changed = (method.encode([v, places, hidden]) for v in (x, from_patches(patches, 4)))
+    assert torch.equal(z, changed[0]) and torch.equal(patch_z, changed[2])
+    assert not torch.allclose(targets[0], changed[1][0]) and hidden.any(1).all()
+
+
+def test_dinov2_is_ibot_without_sinkhorn_and_koleo(train):
+    same = {"local_views": 0, "area": "0.4,1", "prototypes": 16}
+
+    def first_loss(name, **settings):
+        return stepper_for(train, name, batch=4, size=8, **same, **settings)(0, 1)[0].item()
+
+    changes = {"centring": "mean", "koleo": 0}, {"koleo": 0}, {"centring": "mean"}
+    assert [first_loss("dinov2", **change) == first_loss("ibot") for change in changes] == [True, False, False]
+
+
+def test_a_queue_finds_the_nearest_key():
+    queue = Queue(3, 3)
+    queue.push(torch.eye(3) * torch.tensor([1, 50, 1]), torch.arange(3))
+    assert torch.equal(queue.nearest(torch.tensor([[1.0, 0.9, 0], [-1, 0, 2]])), torch.eye(3)[[0, 2]])
+
+
+def test_densecl_pairs_cells_by_the_backbones_features():
+    """Under the same weights and view, each cell's partner is itself."""
+    method, x = method_for("densecl", size=32).eval(), torch.rand(4, 3, 32, 32)
+    _, _, queries, keys, _ = method.encode([torch.cat([x, x])])
+    assert len(queries) == 16 and not torch.equal(queries[0], queries[1])
+    assert_close(queries, keys)
+
+
+def test_fine_tuning_can_pull_each_class_together(train, tmp_path, refusal):
+    def tightness(share):
+        settings = {"steps": 10, "batch_size": 12, "device": "cpu", "set": {"contrastive_share": share}}
+        selftaught.finetune("random:tiny_0.25x", train, tmp_path / str(share), **settings)
+        z = unit(torch.from_numpy(selftaught.load(tmp_path / str(share)).embed(train).vectors))
+        same = torch.arange(60)[:, None] // 20 == torch.arange(60) // 20
+        return (z @ z.T)[same].mean() - (z @ z.T)[~same].mean()
+
+    assert tightness(0.9) > tightness(0)
+    words = ["--backbone=tiny_0.25x", "--set=contrastive_share=0.5", "--out", tmp_path / "student"]
+    assert "no use for contrastive_share" in refusal("distill", tmp_path / "0", train, *words)
 
 
 def test_byols_views_are_lopsided():

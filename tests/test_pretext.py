@@ -15,12 +15,14 @@ from torch.testing import assert_close
 
 import selftaught
 from selftaught.engine.step import Stepper
-from selftaught.method.pretext.clustering import k_means, whiten
+from selftaught.method.pretext.clustering import RunningKMeans, k_means, whiten
+from selftaught.method.pretext.deepcluster import DeepCluster
 from selftaught.method.pretext.jigsaw import distant_permutations
 from selftaught.model import save
 from selftaught.model.painters import Enlarger, scaled
 from selftaught.model.task_nets import Options
 from selftaught.nets.stages import output_and_stages, pooled
+from selftaught.settings import override
 from selftaught.views import Dice, lab, tiles
 from selftaught.views.holes import draw_holes
 from selftaught.views.render import render
@@ -30,7 +32,7 @@ SWITCHES = {
     "colorization": ["loss=l2"],
     "inpainting": ["mask=central", "mask=block", "adversarial=0"],
     "super-resolution": ["features=discriminator", "factor=2", "perceptual=0", "adversarial=0"],
-    "deepcluster": ["edges=false"],
+    "deepcluster": ["edges=true", "cluster_every=1", "memory=64"],
     "synthetic": ["adversarial=0"],
     "gan": ["features=encoder"],
 }
@@ -123,8 +125,36 @@ def test_k_means_finds_clusters_that_whitening_uncovers():
     assert len(found.unique()) == 8 and all(len(truth[found == n].unique()) == 1 for n in range(8))
 
 
+def test_running_k_means_finds_the_groups_of_a_stream_and_revives_empty_clusters():
+    torch.manual_seed(0)
+    clusters, truth = RunningKMeans(8, count=8, memory=16, temperature=0.1), torch.arange(64) % 3
+    for step in range(40):
+        z = torch.eye(8)[truth] + 0.1 * torch.randn(64, 8)
+        clusters.update(z, Dice(torch.tensor([step])))
+    found = clusters(z).argmax(1)
+    assert len(found.unique()) >= 7 and all(len(truth[found == n].unique()) == 1 for n in found.unique())
+
+
+def test_deepcluster_resumes_a_run_that_clustered_whole_passes(train, tmp_path, monkeypatch):
+    """Release 0.3.0 had these defaults, and its record holds neither `memory` nor `temperature`."""
+    usual, options = DeepCluster.defaults, {"backbone": "tiny_0.25x", "steps": 5, "batch_size": 30}
+    earlier = {"cluster_every": 1, "edges": True, "views": 1, "optimizer": "sgd"}
+    with monkeypatch.context() as patch:
+        patch.setattr(DeepCluster, "defaults", lambda job: override(usual(job), earlier))
+        quick(train, tmp_path / "straight", "deepcluster", **options)
+        patch.setattr(DeepCluster, "commit", lambda self, outputs, batch, progress: 1 / int(progress < 0.5))
+        with pytest.raises(ZeroDivisionError):
+            quick(train, tmp_path / "stopped", "deepcluster", set={"checkpoint_seconds": 0}, **options)
+    record = json.loads((tmp_path / "stopped" / "run.json").read_text())
+    del record["chosen"]["settings"]["memory"], record["chosen"]["settings"]["temperature"]
+    (tmp_path / "stopped" / "run.json").write_text(json.dumps(record))
+    quick(train, tmp_path / "stopped", "deepcluster", **options)
+    straight, stopped = (selftaught.load(tmp_path / name) for name in ("straight", "stopped"))
+    assert same_weights(straight, stopped) and stopped.preprocessing.edges
+
+
 def test_deepcluster_draws_clusters_equally_often():
-    method = method_for("deepcluster")
+    method = method_for("deepcluster", cluster_every=1)
     method.allocate(60)
     method.labels.copy_((torch.arange(60) < 5).long())
     assert method.labels[method.order(np.random.default_rng(0))].sum() == 30
