@@ -20,7 +20,10 @@ SAME = {
     "moco-v2": ["batch_norm=global"],
     "byol": ["optimizer=sgd"],
     "simsiam": ["head_layers=3"],
-    "mae": [],
+    "nnclr": ["optimizer=sgd"],
+    "densecl": [],
+    "lejepa": [],
+    **{name: ["optimizer=adamw"] for name in ("ibot", "dinov2", "i-jepa", "mae")},  # these need a transformer
 }
 
 

@@ -1,4 +1,4 @@
-"""Five methods in lightly, put together from its parts as its manual does, with a loader worker on every core.
+"""Methods in lightly, put together from its parts as its manual does, with a loader worker on every core.
 
 Run as a script, it times one with the settings that own_steps.py printed.
 """
@@ -13,13 +13,16 @@ import timing  # noqa: F401 - before lightly, which would call home
 import timm
 import torch
 import torchvision
+from lightly import loss as losses
 from lightly import transforms
 from lightly.data import LightlyDataset
+from lightly.data.ijepa_collate import IJEPAMaskCollator
 from lightly.loss import NegativeCosineSimilarity, NTXentLoss
 from lightly.models import modules, utils
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from selftaught.nets.backbones import MINI_VIT, MINI_VIT_SHAPE, timm_name
 from selftaught.nets.small import SMALL
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -97,10 +100,112 @@ class SimSiam(Siamese):
         return sum(NegativeCosineSimilarity()(self.predictor(x), y.detach()) for x, y in ((a, b), (b, a)))
 
 
+class NNCLR(Siamese):
+    Head = modules.NNCLRProjectionHead
+
+    def __init__(self, s):
+        super().__init__(s)
+        _, hidden, width = self.widths
+        self.predictor = modules.NNCLRPredictionHead(width, 2 * hidden, width)
+        self.bank, self.criterion = modules.NNMemoryBankModule((s["queue"], width)), NTXentLoss(s["temperature"])
+
+    def forward(self, a, b):
+        a, b = self.net(a), self.net(b)
+        near_a, near_b = self.bank(a.detach(), update=False), self.bank(b.detach(), update=True)
+        return (self.criterion(near_a, self.predictor(b)) + self.criterion(near_b, self.predictor(a))) / 2
+
+
+class LeJEPA(Siamese):
+    Head = modules.LeJEPAProjectionHead
+
+    def __init__(self, s):
+        super().__init__(s)
+        self.criterion = losses.LeJEPALoss(s["sigreg_share"], sigreg_num_vectors=s["directions"])
+
+    def forward(self, a, b):
+        z = torch.stack([self.net(a), self.net(b)])
+        return self.criterion(global_proj=z[:1], local_proj=z[1:])  # it must have a local view
+
+
+class DenseCL(Siamese):
+    Head = modules.DenseCLProjectionHead
+
+    def __init__(self, s):
+        super().__init__(s)
+        layers = list(self.backbone.children())
+        trunk = nn.Sequential(*layers[: -1 if s["backbone"] in SMALL else -2])  # up to the last map
+        self.net = nn.ModuleList([trunk, self.net[1], self.Head(*self.widths)])
+        self.with_teacher(s)
+        self.criteria = nn.ModuleList(NTXentLoss(s["temperature"], (s["negatives"], self.widths[2])) for _ in range(2))
+
+    def forward(self, a, b):
+        def project(net, x):
+            trunk, head, dense_head = net
+            cells = trunk(x).flatten(2).mT
+            return cells, head(cells.mean(1)), dense_head(cells)
+
+        utils.update_momentum(self.net, self.teacher, self.momentum)
+        (cells, query, dense), (key_cells, key, dense_keys) = project(self.net, a), project(self.teacher, b)
+        partners = utils.select_most_similar(cells, key_cells, dense_keys)
+        return (self.criteria[0](query, key) + self.criteria[1](dense.flatten(0, 1), partners.flatten(0, 1))) / 2
+
+
+def vit_for(s):
+    shape = MINI_VIT_SHAPE if s["backbone"] == MINI_VIT else {}
+    return timm.create_model(timm_name(s["backbone"]), img_size=s["size"], num_classes=0, **shape)
+
+
+class IBOT(nn.Module):
+    def __init__(self, s):
+        super().__init__()
+        vit = vit_for(s)
+        widths = vit.embed_dim, s["hidden_width"], s["output_width"], s["prototypes"]
+        head = modules.DINOProjectionHead(*widths, batch_norm=s["head_norm"])
+        self.net = nn.ModuleList([modules.MaskedVisionTransformerTIMM(vit), head])
+        self.teacher, self.momentum = copy.deepcopy(self.net).requires_grad_(False), s["teacher_momentum"]
+        self.whole, self.patches = losses.DINOLoss(s["prototypes"]), losses.IBOTPatchLoss(s["prototypes"])
+        self.grid, self.koleo = vit.patch_embed.grid_size, s.get("koleo")  # lightly's DINOv2 has no Sinkhorn
+
+    def forward(self, a, b):
+        def project(net, hidden):
+            encoder, head = net
+            tokens = encoder.encode(x, mask=hidden)
+            return tokens[:, 0].chunk(2), head(tokens[:, 0]).chunk(2), head(tokens[mask])
+
+        utils.update_momentum(self.net, self.teacher, self.momentum)
+        x = torch.cat([a, b])
+        blocks = utils.random_block_mask((len(x), *self.grid), device=x.device)
+        mask = nn.functional.pad(blocks.flatten(1), (1, 0))  # the class token is never hidden
+        (_, targets, patch_targets), (features, z, patch_z) = project(self.teacher, None), project(self.net, mask)
+        loss = self.whole(targets, z) + self.patches(patch_targets, patch_z, blocks)
+        return loss + self.koleo * sum(map(losses.KoLeoLoss(), features)) if self.koleo else loss
+
+
+class IJEPA(nn.Module):
+    def __init__(self, s):
+        super().__init__()
+        vit, width = vit_for(s), s["predictor_width"]
+        self.net = modules.MaskedVisionTransformerTIMM(vit)
+        self.teacher, self.momentum = copy.deepcopy(self.net).requires_grad_(False), s["teacher_momentum"]
+        shape = vit.patch_embed.num_patches, s["predictor_depth"], vit.embed_dim, width, width // 32
+        self.predictor = modules.IJEPAPredictorTIMM(*shape)
+        blocks = {"enc_mask_scale": (0.85, 1), "pred_mask_scale": (0.15, 0.2), "aspect_ratio": (0.75, 1.5), "npred": 4}
+        self.masks = IJEPAMaskCollator(s["size"], vit.patch_embed.patch_size[0], **blocks)
+
+    def forward(self, x):
+        utils.update_momentum(self.net, self.teacher, self.momentum)
+        _, context, targets = self.masks([0] * len(x))
+        context, targets = ([places.to(x.device) for places in masks] for masks in (context, targets))
+        tokens = self.teacher.encode(x)[:, 1:]
+        truth = utils.apply_masks(nn.functional.layer_norm(tokens, tokens.shape[2:]), targets)
+        encoded = self.net.encode(x, idx_keep=context[0] + 1)  # past the class token
+        return nn.functional.smooth_l1_loss(self.predictor(encoded, context, targets), truth)
+
+
 class MAE(nn.Module):
     def __init__(self, s):
         super().__init__()
-        vit = timm.create_model(s["backbone"], img_size=s["size"], num_classes=0)
+        vit = vit_for(s)
         self.encoder, self.patch = modules.MaskedVisionTransformerTIMM(vit), vit.patch_embed.patch_size[0]
         shape = vit.embed_dim, s["decoder_width"], s["decoder_depth"], s["decoder_width"] // 32
         self.decoder = modules.MAEDecoderTIMM(vit.patch_embed.num_patches, self.patch, 3, *shape)
@@ -116,14 +221,15 @@ class MAE(nn.Module):
 
 
 METHODS = {"simclr": SimCLR, "moco-v2": MoCo, "byol": BYOL, "simsiam": SimSiam, "mae": MAE}
+METHODS |= {"nnclr": NNCLR, "densecl": DenseCL, "lejepa": LeJEPA, "ibot": IBOT, "dinov2": IBOT, "i-jepa": IJEPA}
 
 
 def transform_for(s):
-    if s["method"] == "mae":
-        return transforms.MAETransform(s["size"])
+    if s["method"] in ("mae", "i-jepa"):  # a plain crop
+        return transforms.MAETransform(s["size"], s["area"][0])
     same = {"input_size": s["size"], "min_scale": s["area"][0], "cj_bright": s["brightness"], "cj_hue": s["hue"]}
     same |= {"cj_contrast": s["contrast"], "cj_sat": s["saturation"]}
-    if s["method"] != "byol":
+    if not s.get("lopsided"):
         return transforms.SimCLRTransform(**same, gaussian_blur=s["blur"])
     same |= {} if s["blur"] else {"gaussian_blur": 0.0}
     return transforms.BYOLTransform(transforms.BYOLView1Transform(**same), transforms.BYOLView2Transform(**same))
@@ -143,7 +249,7 @@ def trainer(s, layout=torch.contiguous_format):
     """The model, its optimiser, and a function that takes a step on some views."""
     torch.backends.cudnn.benchmark = True
     model = METHODS[s["method"]](s).to(DEVICE, memory_format=layout)
-    if s["method"] == "mae":
+    if s.get("optimizer") == "adamw":
         optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.05)
     else:
         optimizer = torch.optim.SGD(model.parameters(), lr=0.06, momentum=0.9, weight_decay=5e-4)

@@ -1,5 +1,7 @@
 """The tables of methods: each with its defaults on CIFAR-10, for up to about five minutes of one CPU core.
 
+`ibot`, `dinov2` and `i-jepa` take about twenty.
+
 Budgets are in epochs, so that scores do not depend on the machine. What is finished in --out is kept.
 """
 
@@ -24,7 +26,16 @@ from selftaught.views.render import render
 EPOCHS = {
     **{"multiview": 3.6, "instdisc": 4.4, "invaspread": 2.6, "moco-v1": 4.0, "moco-v2": 4.5, "moco-v3": 2.2},
     **{"simclr": 3.3, "simclr-v2": 2.3, "byol": 2.4, "swav": 3.0, "simsiam": 3.2, "dino": 2.5, "barlow-twins": 2.4},
-    **{"vicreg": 2.3, "mae": 2.4},
+    **{
+        "vicreg": 2.3,
+        "nnclr": 3.0,
+        "densecl": 3.0,
+        "lejepa": 3.0,
+        "ibot": 1.2,
+        "dinov2": 1.1,
+        "i-jepa": 3.6,
+        "mae": 2.4,
+    },
     **{"rotation": 1.4, "jigsaw": 2.4, "relative-position": 3.0, "colorization": 2.7, "inpainting": 1.0},
     **{"super-resolution": 0.65, "deepcluster": 3.0, "synthetic": 0.75, "synthetic adversarial=0": 0.75},
     **{"autoencoder": 1.4, "vae": 1.3, "gan": 1.1},
@@ -32,7 +43,7 @@ EPOCHS = {
 
 
 def backbone_for(name):
-    return "vit_mini_patch4" if name == "mae" else "tiny"
+    return METHODS[name].default_backbone(32) or "tiny"
 
 
 class Judge:
@@ -76,8 +87,9 @@ class Judge:
         return accuracy(fit_logistic(x[::2], y[::2], 2)(x[1::2]).argmax(1), y[1::2])
 
     def score(self, model, name):
-        if name == "mae" or not METHODS[name].task:
-            return {"score": self.on_test(model, linear=name == "mae")}
+        transformer = backbone_for(name) != "tiny"  # scored by a linear probe
+        if transformer or not METHODS[name].task:
+            return {"score": self.on_test(model, linear=transformer)}
         return self.at_best_layer(model) | ({"told": self.tells_renders(model)} if name == "synthetic" else {})
 
 
@@ -105,7 +117,7 @@ def main():
     print("| Method | Epochs | CPU minutes | Layer | Score | Gain | Its own task |\n|---|---|---|---|---|---|---|")
     for row in args.rows:
         name, folder = row.split()[0], args.out / row
-        like = name if name == "mae" else "rotation" if METHODS[name].task else "multiview"
+        like = "mae" if backbone_for(name) != "tiny" else "rotation" if METHODS[name].task else "multiview"
         base = kept(args.out / f"untrained, as {like}.json", judge.score, judge.untrained(backbone_for(name)), like)
         run = kept(args.out / f"{row}.json", train, row, args.data, folder)
         found = kept(args.out / f"{row}, scored.json", judge.score, selftaught.load(folder), name)
