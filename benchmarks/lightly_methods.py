@@ -160,9 +160,13 @@ class IBOT(nn.Module):
         super().__init__()
         vit = vit_for(s)
         widths = vit.embed_dim, s["hidden_width"], s["output_width"], s["prototypes"]
-        head = modules.DINOProjectionHead(*widths, batch_norm=s["head_norm"])
-        self.net = nn.ModuleList([modules.MaskedVisionTransformerTIMM(vit), head])
-        self.teacher, self.momentum = copy.deepcopy(self.net).requires_grad_(False), s["teacher_momentum"]
+        encoder = modules.MaskedVisionTransformerTIMM(vit)
+        self.net, self.teacher = (  # its head cannot be copied
+            nn.ModuleList([copy.deepcopy(encoder), modules.DINOProjectionHead(*widths, batch_norm=s["head_norm"])])
+            for _ in range(2)
+        )
+        self.teacher.requires_grad_(False)
+        self.momentum = s["teacher_momentum"]
         self.whole, self.patches = losses.DINOLoss(s["prototypes"]), losses.IBOTPatchLoss(s["prototypes"])
         self.grid, self.koleo = vit.patch_embed.grid_size, s.get("koleo")  # lightly's DINOv2 has no Sinkhorn
 

@@ -189,9 +189,9 @@ def _from_place(architecture: Architecture, place: str) -> nn.Module:
     # With equal numbers of classes, timm refuses weights that are missing or left over.
     source = {"state_dict": places.read_weights(place, config["classifier"]), "num_classes": 0, "label_offset": 0}
     source |= {"input_size": config["input_size"]} | ({"first_conv": None} if channels != 3 else {})
-    arguments = timm_arguments(architecture) | {"pretrained": True, "num_classes": 0}
+    name, arguments = timm_name(architecture.name), timm_arguments(architecture)
     try:
-        net: Any = timm.create_model(timm_name(architecture.name), pretrained_cfg_overlay=source, **arguments)
+        net: Any = timm.create_model(name, pretrained=True, num_classes=0, pretrained_cfg_overlay=source, **arguments)
     except (AssertionError, KeyError, RuntimeError, TypeError, ValueError) as error:
         problem = f"The weights of {place} do not fit a plain {architecture.name}: {str(error)[:300]}"
         raise UserError(f"{problem}\n{places.OWN_MODULE}") from error

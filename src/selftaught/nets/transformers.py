@@ -56,6 +56,11 @@ def patch_grid(backbone: str, side: int, method: str) -> int:
     return side // patch
 
 
+def token_width(vit: Any) -> int:
+    """Return the width of the transformer's tokens, which its features need not have."""
+    return vit.embed_dim
+
+
 def encode_visible(vit: Any, x: Tensor, visible: Tensor) -> Tensor:
     """Encode the class tokens and the patches at `visible` (B, n), without the other patches."""
     return _encode(vit, vit.patch_embed(x), visible)

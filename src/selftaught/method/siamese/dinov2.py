@@ -36,7 +36,7 @@ class DINOv2(IBOT):
     def defaults(cls, job: Job) -> DINOv2Settings:
         ibot = IBOT.defaults(job)
         crops = ibot.augment if job.small else replace(ibot.augment, area=(0.32, 1.0), local_area=(0.05, 0.32))
-        return DINOv2Settings(**vars(ibot) | {"augment": crops, "prototypes": DINO.defaults(job).prototypes})
+        return DINOv2Settings(**vars(replace(ibot, augment=crops, prototypes=DINO.defaults(job).prototypes)))
 
     def loss(self, outputs: tuple[Tensor, ...], batch: Batch, progress: Tensor) -> Tensor:
         features = outputs[-1]  # the student's, before its head: (main views, batch, width)

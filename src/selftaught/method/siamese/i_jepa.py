@@ -21,7 +21,15 @@ from selftaught.method.pretext.base import PretextSettings
 from selftaught.method.projected import JointSettings
 from selftaught.model import Model
 from selftaught.nets.backbones import default_vit, is_plain_vit
-from selftaught.nets.transformers import PatchDecoder, encode_masked, encode_visible, fix_positions, patch_grid, take
+from selftaught.nets.transformers import (
+    PatchDecoder,
+    encode_masked,
+    encode_visible,
+    fix_positions,
+    patch_grid,
+    take,
+    token_width,
+)
 from selftaught.views import Dice, Views
 from selftaught.views.blocks import block_distances, least
 
@@ -79,10 +87,12 @@ class IJEPA(Method):
         self.shown = min(math.ceil(settings.context_area * patches), patches - settings.targets * self.hidden)
         require(self.shown > 0, "The targets could hide every patch. Lower targets or target_area, or raise --size.")
         if settings.fixed_positions:
+            require(not (settings.last_blocks or settings.lora_rank), "fixed_positions would change frozen weights.")
             fix_positions(model.backbone)
         self.student = copy.deepcopy(model)
-        self.left_out = [model, *([self.student.backbone.pos_embed] if settings.fixed_positions else [])]
-        width = model.backbone.embed_dim
+        fixed = [self.student.backbone.get_parameter("pos_embed")] if settings.fixed_positions else []
+        self.left_out = [model, *fixed]
+        width = token_width(model.backbone)
         self.predictor = PatchDecoder(width, settings.predictor_width, settings.predictor_depth, self.grid, width)
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:

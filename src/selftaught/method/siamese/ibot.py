@@ -1,7 +1,7 @@
 """iBOT: DINO, whose student must also give the teacher's answer for patches that it cannot see. You get the teacher."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import torch
@@ -17,7 +17,7 @@ from selftaught.method.memory import thawed
 from selftaught.method.siamese.dino import DINO, DINOSettings
 from selftaught.model import Model
 from selftaught.nets.backbones import default_vit
-from selftaught.nets.transformers import encode_masked, patch_grid, take
+from selftaught.nets.transformers import encode_masked, patch_grid, take, token_width
 from selftaught.views import Dice
 from selftaught.views.blocks import block_distances, least
 
@@ -50,14 +50,14 @@ class IBOT(DINO):
     @classmethod
     def defaults(cls, job: Job) -> IBOTSettings:
         dino = DINO.defaults(job)
-        own = {"prototypes": min(8192, dino.prototypes), "head_norm": False}
-        return IBOTSettings(**vars(dino) | own, warm_temperature=0.04 if job.small else 0.07)
+        shared = replace(dino, prototypes=min(8192, dino.prototypes), head_norm=False)
+        return IBOTSettings(**vars(shared), warm_temperature=0.04 if job.small else 0.07)
 
     def __init__(self, model: Model, settings: IBOTSettings) -> None:
         self.grid = patch_grid(model.architecture.name, model.side_at(settings.augment.view_scale), self.name)
         super().__init__(model, settings)
         learns = bool(settings.lora_rank or not settings.last_blocks)  # its gradient would cross all frozen blocks
-        self.mask_token = nn.Parameter(torch.zeros(model.backbone.embed_dim), requires_grad=learns)
+        self.mask_token = nn.Parameter(torch.zeros(token_width(model.backbone)), requires_grad=learns)
         self.register_buffer("patch_centre", torch.zeros(settings.prototypes))
 
     def views(self, batch: Batch, dice: Dice) -> list[Tensor]:
