@@ -31,11 +31,11 @@ ON_SUNSETS = ("mae", "rotation", "jigsaw", "relative-position", "colorization", 
 EXPORTED = ("multiview", "mae", "gan")
 # These need more than 80 steps to lead by a wide margin.
 STEPS = dict.fromkeys(("moco-v3", "swav", "barlow-twins", "gan", "synthetic"), 160)
-STEPS |= {"byol": 240, "dino": 240, "ibot": 60, "dinov2": 60, "i-jepa": 160}
+STEPS |= {"byol": 240, "dino": 240, "ibot": 80, "dinov2": 60, "i-jepa": 160}
 # A transformer is slow to tell stripes apart, so these learn tints, under views that keep them.
 ON_TINTS = ("ibot", "dinov2")
-HASTE = {"optimizer": "muon", "lr": 0.01, "teacher_momentum": 0.85}
-SETTINGS = dict.fromkeys(ON_TINTS, HASTE | {"head_norm": True, "output_width": 64, "grey": 0, "hue": 0, "solarise": 0})
+HASTE = {"teacher_momentum": 0.85}
+SETTINGS = dict.fromkeys(ON_TINTS, HASTE | {"grey": 0, "hue": 0, "solarise": 0})
 SETTINGS |= {"i-jepa": HASTE | {"lr": 0.02}, "nnclr": {"lr": 1.2}}
 
 

@@ -36,6 +36,11 @@ def muon(job: Job) -> Optim:
     return replace(USUAL["muon"], backbone_rate=0.02 if job.needs_low_lr else 1.0)
 
 
+def muon_for_vit(job: Job) -> Optim:
+    """Return Muon at a rate for transformers, a quarter of its usual one."""
+    return replace(muon(job), lr=0.01, warmup=0.1, schedule="cosine")
+
+
 def stepped_sgd(lr: float, weight_decay: float) -> Optim:
     """Return the early contrastive papers' optimiser: SGD whose rate twice drops tenfold."""
     return Optim("sgd", lr, weight_decay, warmup=0.0, schedule="step", decay_all=True)

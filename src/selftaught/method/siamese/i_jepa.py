@@ -71,7 +71,7 @@ class IJEPA(Method):
         lr = scaling.rate_for(batch, 1e-3, 2048) * max(1, 768 / job.width)  # narrower layers take larger steps
         return IJEPASettings(
             augment=Views(views=1, area=(0.3, 1.0), flip=0.0),
-            optim=Optim("adamw", lr, weight_decay=0.04, warmup=0.1),
+            optim=scaling.muon_for_vit(job) if job.small else Optim("adamw", lr, weight_decay=0.04, warmup=0.1),
             batch_size=batch,
             predictor_width=min(384, 32 * math.ceil(job.width / 64)),
             predictor_depth=min(12, math.ceil(job.width / 96)),

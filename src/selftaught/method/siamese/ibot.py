@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from selftaught.data.batches import Batch
 from selftaught.losses.siamese import across_views, masked_cross_entropy, soft_cross_entropy
 from selftaught.losses.vectors import unit
+from selftaught.method import scaling
 from selftaught.method.base import Job
 from selftaught.method.limits import Between, NonNegative, Temperature
 from selftaught.method.memory import thawed
@@ -51,6 +52,8 @@ class IBOT(DINO):
     def defaults(cls, job: Job) -> IBOTSettings:
         dino = DINO.defaults(job)
         shared = replace(dino, prototypes=min(8192, dino.prototypes), head_norm=False)
+        if job.small:  # the paper's head gives all images nearly the same scores, for much of a short run
+            shared = replace(shared, optim=scaling.muon_for_vit(job), head_norm=True, output_width=64)
         return IBOTSettings(**vars(shared), warm_temperature=0.04 if job.small else 0.07)
 
     def __init__(self, model: Model, settings: IBOTSettings) -> None:
