@@ -112,7 +112,9 @@ def anomaly(args):
     images = (read(paths[row], model.input_shape)[0][None] / np.float32(255) for row in some)
     labels, scores = np.concatenate([session.run(["label", "score"], {"images": x}) for x in images], axis=1)
     gap = np.abs(scores - found.scores[some]).max()
-    print(f"\nONNX Runtime: {(labels == flagged[some]).sum()} of {len(some)} labels agree, and scores within {gap:.0e}.")
+    print(
+        f"\nONNX Runtime: {(labels == flagged[some]).sum()} of {len(some)} labels agree, and scores within {gap:.0e}."
+    )
 
 
 def heatmaps(args):
@@ -131,7 +133,7 @@ def heatmaps(args):
         selftaught.fit([path for path, _ in rows], args.out / "labels.csv", run, seed=seed, **same)
         model = selftaught.load(run, device=args.device)
         found = [path for path, label in zip(defects, model.predict(defects).labels, strict=True) if label != "good"]
-        maps = evidence(model, Files.of(Path(), map(str, found)), np.full(len(found), model.classes.index("defective")))
+        maps = evidence(model, Files.of(Path(), map(str, found)))
         hits = [peak_is_near(heat, mask_of(args.data, path)) for heat, path in zip(maps, found, strict=True)]
         lines.append(f"| {seed} | {len(found)} of {len(defects)} | {np.mean(hits):.0%} |")
     print("| Draw | Defects found | Peak within a patch of the mask |\n|---|---|---|", *lines, sep="\n")

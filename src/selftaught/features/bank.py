@@ -128,7 +128,9 @@ class _Images:
                 own = -2.0 * (owners == unit)  # so that any other patch is nearer
                 for part in self._unit(patches).split(QUERIES):
                     all_pairs = F.linear(part, bank, own)
-                    yield all_pairs.topk(min(neighbour, len(bank))).values[:, -1] if neighbour > 1 else all_pairs.amax(1)
+                    yield (
+                        all_pairs.topk(min(neighbour, len(bank))).values[:, -1] if neighbour > 1 else all_pairs.amax(1)
+                    )
 
         return heat_of(torch.cat(list(cosines())).view(len(self.patches), -1), self.grid).cpu()
 

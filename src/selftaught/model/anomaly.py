@@ -19,10 +19,10 @@ from selftaught.data.files import Files
 from selftaught.data.inputs import ImagePaths, as_files
 from selftaught.data.pixels import Shape
 from selftaught.devices import pick_device
-from selftaught.model.folder import saved_record
 from selftaught.model.answers import Answers, Embeddings
+from selftaught.model.folder import saved_record
 from selftaught.model.network import AT_ONCE, Model, weights_digest
-from selftaught.model.patches import patch_maps, through_cache
+from selftaught.model.patches import patch_maps, smoothed, through_cache
 from selftaught.model.task_nets import Options, TaskNet, load_task_net
 from selftaught.nets.backbones import undisturbed
 
@@ -140,11 +140,6 @@ def load_anomaly_model(path: Any, backbone: str | nn.Module | None, device: str 
     folder = Path(path).expanduser()
     saved_record(folder)  # refuses a run that is not finished
     return load_task_net(folder, [AnomalyModel], backbone, pick_device(device))
-
-
-def smoothed(maps: Tensor) -> Tensor:
-    """Blend each place of the maps (B, C, H, W) with the 3 x 3 around it."""
-    return (maps + 2 * F.avg_pool2d(maps, 3, stride=1, padding=1, count_include_pad=False)) / 3
 
 
 def heat_of(cosines: Tensor, grid: Shape) -> Tensor:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from selftaught.errors import require
 from selftaught.model.network import Model
 from selftaught.model.patches import patch_maps
-from selftaught.nets.backbones import undisturbed
 from selftaught.model.task_nets import Options, TaskNet
+from selftaught.nets.backbones import undisturbed
 from selftaught.nets.pooling import average_to
 
 WIDTH = 128

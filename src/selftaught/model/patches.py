@@ -21,7 +21,9 @@ from selftaught.nets.stages import feature_maps
 def stages_at(model: Model, depths: Sequence[float]) -> tuple[int, ...]:
     """Return the backbone's stages, counted from 0, that lie at these shares of its depth."""
     shapes = model.map_shapes(model.preprocessing.size)
-    require(len(shapes) > 1 or shapes[0][1] > 1, "This takes a backbone that returns a feature map. Choose another.")
+    require(
+        len(shapes) > 1 or shapes[0][1] > 1, "This backbone returns no feature map, so it cannot say where things are."
+    )
     return tuple(sorted({math.ceil(depth * len(shapes)) - 1 for depth in depths}))
 
 
@@ -44,6 +46,11 @@ def on_one_grid(maps: list[Tensor]) -> list[Tensor]:
     """Resize the maps to the grid of the first."""
     grid = maps[0].shape[2:]
     return [each if each.shape[2:] == grid else F.interpolate(each, grid, mode="bilinear") for each in maps]
+
+
+def smoothed(maps: Tensor) -> Tensor:
+    """Blend each place of the maps (B, C, H, W) with the 3 x 3 around it."""
+    return (maps + 2 * F.avg_pool2d(maps, 3, stride=1, padding=1, count_include_pad=False)) / 3
 
 
 def through_cache(

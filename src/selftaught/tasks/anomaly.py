@@ -116,7 +116,16 @@ class DetectAnomalies(SelfFitting):
                 **findings.measures(),
             )
             facts = {"encoder": result.chosen, "good images": f"{len(files):,}", "bank": f"{len(model.bank):,} patches"}
-            shown = ("task", "metric", "score", "accuracy_error", "measured_on", "measured_images", "warnings", "advice")
+            shown = (
+                "task",
+                "metric",
+                "score",
+                "accuracy_error",
+                "measured_on",
+                "measured_images",
+                "warnings",
+                "advice",
+            )
             run.write_report(
                 result.verdict,
                 {"facts": facts, "history": [], "anomaly": findings.section(encoder.preprocessing.pixels)},
@@ -152,7 +161,9 @@ class _Inputs:
 def _checked_settings(request: Request[Any]) -> float:
     """Refuse what this task has no use for, and return the share of good images that may raise an alarm."""
     for name in NOT_TAKEN:
-        problem = f"--task anomaly learns from good images alone, without training. Leave --{name.replace('_', '-')} out."
+        problem = (
+            f"--task anomaly learns from good images alone, without training. Leave --{name.replace('_', '-')} out."
+        )
         require(getattr(request.options, name) is None, problem)
     for key in request.overrides.keys() - {*SETTINGS}:
         raise unknown("setting", key, SETTINGS)
@@ -208,7 +219,9 @@ def _on_whole_images(foundation: "Foundation") -> "Foundation":
     return replace(foundation, files=Files.of(files.root, names, files.skipped))
 
 
-def _plan(run: Run, foundation: "Foundation", request: Request[Any], tests: int, budget: Budget) -> tuple[Detail, float]:
+def _plan(
+    run: Run, foundation: "Foundation", request: Request[Any], tests: int, budget: Budget
+) -> tuple[Detail, float]:
     """Return the run's plan, and the minutes that it was made for. More minutes, or other images, make a new one."""
     images, minutes = len(foundation.files), budget.minutes or budget.limit
     earlier = run.record["chosen"].get("planned for")

@@ -111,7 +111,9 @@ class DenseTask(SupervisedTask[AnyLabels]):
         targets = self.targets(train, store.images.shape[-1])
         advice = self.advice * (len(train.classes) > 2)
         dropped = left_out(store.files.take(copies), COPY_OF_TEST)
-        split = DenseSplit(train.take(rows), store, rows, targets, advice, model, bool(request.options.size), left_out=dropped)
+        split = DenseSplit(
+            train.take(rows), store, rows, targets, advice, model, bool(request.options.size), left_out=dropped
+        )
         return split, DenseTestSet(test, self.truth(test)) if test else None
 
     def with_head(self, model: Model, settings: Any, train: DenseSplit) -> Dense:

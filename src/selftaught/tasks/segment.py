@@ -17,13 +17,13 @@ from selftaught.data.parallel import read_all
 from selftaught.evaluation.dense import overlaps
 from selftaught.method.supervised.dense import Segment
 from selftaught.model.dense import Locator, PatchSegmenter, Segmenter
+from selftaught.runs.folder import Run
 from selftaught.runs.outputs import claim_pictures, remember
 from selftaught.settings import convert
 from selftaught.tasks.base import Assessment, Guard, Written
 from selftaught.tasks.dense import DRAWN, DenseSplit, DenseTask, backdrop, locate
 from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.mask_guard import MaskGuard
-from selftaught.runs.folder import Run
 from selftaught.views.overlays import with_mask
 
 
