@@ -21,7 +21,6 @@ from selftaught.errors import UserError, require, unknown
 from selftaught.evaluation.duplicates import Pictures, copy_units
 from selftaught.features.bank import Bank, with_relatives
 from selftaught.features.detail import FEWEST, MOST_TILES, Detail, choose_detail, tile_counts
-from selftaught.features.plan import Plan
 from selftaught.model import Model, save
 from selftaught.model.anomaly import ANOMALY, DEPTHS, GOOD, Anomalies, AnomalyModel
 from selftaught.model.patches import stages_at
@@ -79,7 +78,7 @@ class DetectAnomalies(SelfFitting):
             _require_two(units)
             run.begin()
 
-            encoder = foundation.encoder(Plan(minutes, foundation.model.architecture.name, detail.size, 0, 0, 0, 0))
+            encoder = foundation.encoder_at(foundation.model.architecture.name, detail.size)
             blank = AnomalyModel(encoder, Options(detail.size, stages=stages_at(encoder, DEPTHS), tiles=detail.tiles))
             say(f"Plan: {_described(blank)}, on {len(rows):,} of {len(foundation.files):,} good images.")
             files, patches = _embed(blank, store.files.take(rows), budget)
