@@ -34,9 +34,11 @@ def spot_of(number):
 
 
 def write_parts(folder, count, first=0, spoiled=False):
-    """Grey noise of 60 x 72 pixels; if `spoiled`, with a red spot of 10."""
+    """Grey stripes on 60 x 72 pixels; if `spoiled`, with a red spot of 10."""
     for number in range(first, first + count):
-        values = 0.35 + 0.3 * np.random.default_rng(number).random((30, 36, 3)).repeat(2, 0).repeat(2, 1)
+        rng = np.random.default_rng(number)
+        phases = rng.uniform(0.3, 0.4) * np.arange(72) + rng.uniform(-0.1, 0.1) * np.arange(60)[:, None]
+        values = 0.5 + 0.3 * np.sin(phases + rng.uniform(0, 7))[..., None] + 0.02 * rng.random((60, 72, 3))
         top, left = spot_of(number)
         values[top : top + 10 * spoiled, left : left + 10] = (1, 0, 0)
         write_image(folder / str(number), values)
