@@ -8,6 +8,7 @@ training part has no defects, so every third test image was set aside to choose 
 import argparse
 import csv
 import shutil
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -136,6 +137,7 @@ def heatmaps(args):
         maps = evidence(model, Files.of(Path(), map(str, found)))
         hits = [peak_is_near(heat, mask_of(args.data, path)) for heat, path in zip(maps, found, strict=True)]
         lines.append(f"| {seed} | {len(found)} of {len(defects)} | {np.mean(hits):.0%} |")
+        print(lines[-1], file=sys.stderr)
     print("| Draw | Defects found | Peak within a patch of the mask |\n|---|---|---|", *lines, sep="\n")
 
 

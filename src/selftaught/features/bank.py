@@ -140,7 +140,8 @@ class _Images:
 
 def _outliers(scores: np.ndarray) -> np.ndarray:
     """Tell which few scores lie far above the rest."""
-    median = np.median(scores)
-    deviation = 1.4826 * np.median(np.abs(scores - median))
-    highest_others = np.sort(scores)[-1 - math.floor(MOST_SUSPECTS * len(scores))]
-    return scores > max(median + FENCE * deviation, (1 + LEAST_MARGIN) * median, highest_others, LEAST_THRESHOLD)
+    logs = np.log(scores.clip(min=LEAST_THRESHOLD))  # good images' scores have a long tail upwards
+    median = np.median(logs)
+    deviation = 1.4826 * np.median(np.abs(logs - median))
+    highest_others = np.sort(logs)[-1 - math.floor(MOST_SUSPECTS * len(logs))]
+    return logs > max(median + max(FENCE * deviation, math.log1p(LEAST_MARGIN)), highest_others)
