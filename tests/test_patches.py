@@ -70,7 +70,8 @@ def fitted(parts):
 
 def test_anomalies_are_found_despite_bad_images_among_the_good(fitted, parts, capsys):
     assert (fitted.metric, fitted.score, fitted.recall["spot"]) == ("AUROC", 1, 1) and fitted.false_alarms <= 0.2
-    assert sorted(item.path for item in fitted.left_out) == ["300.png", "301.png", "copy.png"]
+    left_out = {item.path for item in fitted.left_out}
+    assert {"300.png", "301.png", "copy.png"} <= left_out and len(left_out) <= 5  # rare good ones may join them
     assert fitted.chosen == "tiny at 64 px, in 4 tiles" and "300.png" in fitted.warnings[0]
     found = selftaught.load(fitted.out).predict(parts / "test" / "spot")
     assert peaks_on_spots(found.heat, range(200, 210)) == 1

@@ -98,7 +98,11 @@ class Findings:
         found = []
         if self.suspects.any():
             unlike = named(self.held_out.files.take(self.suspects))
-            found.append(f"Good images so unlike the others that they may be bad, and are not learned from: {unlike}.")
+            alarms = self.expected + (1 - self.expected) * self.suspects.mean()
+            found.append(
+                f"Good images so unlike the others that they may be bad, and are not learned from: {unlike}. "
+                f"If they are good, expect about {alarms:.0%} false alarms."
+            )
         if self.expected > self.wanted + 1e-9:
             found.append(
                 f"With so few good images, expect {self.expected:.1%} false alarms. "
