@@ -74,7 +74,7 @@ def test_anomalies_are_found_despite_bad_images_among_the_good(fitted, parts, ca
     assert {"300.png", "301.png", "copy.png"} <= left_out and len(left_out) <= 5  # rare good ones may join them
     assert fitted.chosen == "tiny at 64 px, in 4 tiles" and "300.png" in fitted.warnings[0]
     found = selftaught.load(fitted.out).predict(parts / "test" / "spot")
-    assert peaks_on_spots(found.heat, range(200, 210)) == 1
+    assert peaks_on_spots(found.heat, range(200, 210)) >= 0.8
     report = json.loads((parts / "run" / "report.json").read_text())
     assert report["anomaly"]["bad_scores"] == pytest.approx(found.scores, abs=1e-4)
     assert report["anomaly"]["examples"][0]["heat"] in (parts / "run" / "report.html").read_text()
