@@ -18,6 +18,7 @@ from selftaught.model.patches import on_one_grid, smoothed, stages_at
 from selftaught.nets.backbones import reads_any_size
 
 DEPTHS = (0.8, 1.0)  # of a backbone that is no plain transformer: the stages whose evidence is added up
+LONG = 2  # times the median token
 FAINT = 0.25  # of an image's strongest evidence, below which none is drawn
 
 
@@ -47,7 +48,7 @@ def _evidence(model: Model, stages: tuple[int, ...], x: Tensor) -> Tensor:
     adapter = model.adapter
     every_stage = sorted({*stages, *(adapter.stages if adapter else ())})
     with ExitStack() as hooks:
-        tokens = _watch_attention(model, hooks)
+        tokens, lengths = _watch_attention(model, hooks)
         output, found = model.output_and_maps(x, every_stage, narrow=False)
     maps = dict(zip(every_stage, found, strict=True))
     features = adapter(adapter.summarise(x, output, [maps[n] for n in adapter.stages])) if adapter else output
@@ -57,6 +58,8 @@ def _evidence(model: Model, stages: tuple[int, ...], x: Tensor) -> Tensor:
         grid = found[-1].shape[2:]
         both = tokens, torch.autograd.grad(score, tokens)  # each (B, class tokens + patches, C)
         layers, gradients = ([each[:, -grid.numel() :].mT.unflatten(2, grid) for each in part] for part in both)
+        local = _are_local(torch.stack(lengths)[:, :, -grid.numel() :]).unflatten(1, (1, *grid))
+        gradients = [gradient * local for gradient in gradients]
     else:
         layers, gradients = _on_maps(score, output, [maps[stage] for stage in stages])
     parts = []
@@ -66,16 +69,30 @@ def _evidence(model: Model, stages: tuple[int, ...], x: Tensor) -> Tensor:
     return smoothed(torch.stack(on_one_grid(parts)).sum(0).detach())[:, 0]
 
 
-def _watch_attention(model: Model, hooks: ExitStack) -> list[Tensor]:
-    """Return a list that the next pass fills with what attention reads in the last third of a transformer.
+def _watch_attention(model: Model, hooks: ExitStack) -> tuple[list[Tensor], list[Tensor]]:
+    """Return lists that the next pass fills for a transformer's last third: what attention reads, and tokens' lengths.
 
-    Only through attention do patches reach the class token. For any other backbone, the list stays empty.
+    Only through attention do patches reach the class token. For any other backbone, the lists stay empty.
     """
     tokens: list[Tensor] = []
+    lengths: list[Tensor] = []  # before they are normalised
+
+    def note(norm: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        tokens.append(output)
+        lengths.append(inputs[0].detach().norm(dim=2))
+
     blocks: Any = model.backbone.blocks if reads_any_size(model.architecture.name) else []
     for block in blocks[2 * len(blocks) // 3 :]:
-        hooks.enter_context(block.norm1.register_forward_hook(lambda _, inputs, output: tokens.append(output)))
-    return tokens
+        hooks.enter_context(block.norm1.register_forward_hook(note))
+    return tokens, lengths
+
+
+def _are_local(lengths: Tensor) -> Tensor:
+    """Tell which patches (B, patches) describe their own place, from their lengths (blocks, B, patches).
+
+    Larger transformers gather notes on the whole image in a few dull patches, whose tokens then grow very long.
+    """
+    return (lengths < LONG * lengths.median(2, keepdim=True).values).all(0)
 
 
 def _on_maps(score: Tensor, output: Tensor, maps: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
