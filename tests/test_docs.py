@@ -89,7 +89,10 @@ def provide(name, key, options):
     path, first = Path(name), zlib.crc32(name.encode()) % 1000 * 20
     if "://" in name or path.suffix not in ("", ".csv", ".json", ".txt") or "*" in name:
         return provide(f"stand-in-{first}", key, options)  # no test may reach for a server
-    if path.suffix == ".csv" and key == "train":
+    if path.suffix == ".csv" and (columns := options.get("label_column")):
+        rows = [(image, *[n % 2] * len(columns)) for n, image in enumerate(sorted(Path("images").glob("*/*")))]
+        write_labels(path, rows, header=("path", *columns))
+    elif path.suffix == ".csv" and key == "train":
         write_labels(path, [(image, image.parent.name) for image in Path("images").glob("*/*")])
     elif path.exists():
         pass
@@ -112,6 +115,7 @@ def run_at_toy_size(words):
         options = context.params
         trains = words[0] != "fit" or any(options[key] for key in ("method", "backbone", "weights", "steps", "epochs"))
         options |= {key: value for key, value in TOY.items() if key in options and (trains or key != "steps")}
+        options |= {"recall": "across=0.3"} if options.get("recall") else {}  # all that four labels can promise
         for key in ("images", "train", "test", "query"):
             if options.get(key):
                 options[key] = provide(options[key], key, options)
@@ -132,7 +136,7 @@ def test_examples_run(page, tmp_path, monkeypatch, encoder, stand_in):
             exec(code if "selftaught.fit(" in code else re.sub(r"\b(minutes|epochs|steps)=[\d.]+", "steps=2", code), {})
         elif words := words_of(re.sub(r"\btext:\S+", f"text:{encoder}", code)):
             check_names(words)
-            if words[0] == "selftaught" and words[1] != "demo":  # test_fit.py runs the demo
+            if words[0] == "selftaught" and words[1] not in ("demo", "label"):  # each has tests of its own
                 run_at_toy_size(words[1:])
             elif "selftaught" in words:
                 parsed(words[words.index("selftaught") + 1 :])

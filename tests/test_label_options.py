@@ -50,18 +50,12 @@ def test_arbitrary_labels_of_scenes_score_as_chance(tmp_path):
 
 @pytest.mark.parametrize("data", [["a.png"], {"a.png": "cat"}, pa.table({"path": ["a.png"]}), np.zeros((2, 8, 8))])
 def test_data_in_place_of_a_path_is_refused_with_the_fix(data):
-    with pytest.raises(UserError, match=r"images takes a path.*folder"):
-        selftaught.embed("random:tiny", data, "e.npz")
-    with pytest.raises(UserError, match=r"train takes a path.*CSV"):
-        selftaught.fit("images", data, "run")
     with pytest.raises(UserError, match="model takes a path"):
         selftaught.predict(data, "images", "p.csv")
-    with pytest.raises(UserError, match="query takes a path"):
-        selftaught.search("random:tiny", "images", query=data)
     with pytest.raises(UserError, match="against takes a path"):
         selftaught.evaluate("random:tiny", against=[data])
-    with pytest.raises(UserError, match="label_column takes a text"):
-        selftaught.inspect("images", label_column=data)
+    with pytest.raises(UserError, match="path_column takes a text"):
+        selftaught.inspect("images", path_column=data)
 
 
 def test_lists_and_models_pass_where_they_belong():

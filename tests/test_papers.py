@@ -175,7 +175,7 @@ def test_mae_encodes_only_what_is_visible(train):
 def test_mae_is_scored_on_held_out_images_drawn_and_exported(train, held_out, tmp_path):
     done = selftaught.pretrain(train, tmp_path / "run", method="mae", steps=2, test=held_out)
     assert done.task["held_out"] and "On held-out data" in done.verdict
-    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["task"]) == [
+    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["pictures"]) == [
         "crop",
         "visible",
         "painted, on true means",

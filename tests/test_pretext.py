@@ -207,7 +207,7 @@ def test_predict_paints_images_of_any_size(method, factor, train, tmp_path, comm
     assert Image.open(tmp_path / "out" / "wide.png").size == (45 * factor, 7 * factor)
     assert Image.open(tmp_path / "out" / "sub" / "grey.png").mode == "RGB"
     assert "not this command's own" in refusal(*words, tmp_path / "new")
-    assert len(json.loads((tmp_path / "run" / "report.json").read_text())["task"]) == 3
+    assert len(json.loads((tmp_path / "run" / "report.json").read_text())["pictures"]) == 3
 
 
 def test_inpainting_changes_only_the_mask_and_never_looks_under_it(tmp_path, refusal):

@@ -202,7 +202,7 @@ def test_refusals(folder, server, train, tmp_path, refusal, monkeypatch):
     assert "Not Found" in message("pretrain", f"{server.url}/{{2..3}}.tar")
     assert "There are no .tar" in message("pretrain", tmp_path / "*.tar")
     assert "gunzip" in message("pretrain", tmp_path / "a.tar.gz")
-    assert "at will" in message("pretrain", folder / "1.tar", "--method=deepcluster")
+    assert "at will" in message("pretrain", folder / "1.tar", "--method=instdisc")
     assert "Only pretrain" in message("fit", folder, "--train", train)
     assert "secret" not in refusal("embed", "random:tiny", f"{server.url}/a?key=secret", "--out", tmp_path / "a.npz")
     monkeypatch.setattr("selftaught.data.shards.containers.UNDECODED", 100)

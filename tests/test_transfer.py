@@ -37,7 +37,7 @@ def test_segment(scenes, run, tmp_path, command):
         for folder in (tmp_path / "masks", test / "masks")
     )
     assert (found & truth).sum() / (found | truth).sum() == pytest.approx(done["iou"]["255"])
-    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["task"]) == ["true", "found"]
+    assert list(json.loads((tmp_path / "run" / "report.json").read_text())["pictures"]) == ["true", "found"]
 
 
 def test_detect(scenes, run, tmp_path, command):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from selftaught.commands.finetune import finetune
     from selftaught.commands.fit import fit
     from selftaught.commands.inspect import inspect
+    from selftaught.commands.label import label
     from selftaught.commands.methods import methods
     from selftaught.commands.predict import predict
     from selftaught.commands.pretrain import pretrain
@@ -44,6 +45,7 @@ __all__ = [
     "finetune",
     "fit",
     "inspect",
+    "label",
     "load",
     "methods",
     "predict",

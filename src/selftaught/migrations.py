@@ -16,7 +16,8 @@ def upgrade_model(record: dict[str, Any]) -> dict[str, Any]:
     upgraded: dict[str, Any] = {"tile": None, "pretrained_by": None, "adapter": None, "precision": "fp32"} | record
     upgraded.setdefault("readout", {"task": "classify", "names": record["classes"]} if record["classes"] else None)
     upgraded.setdefault("familiar", 0)
-    upgraded["architecture"] = {"layer_norm": False, "timm_pooling": True} | record["architecture"]
+    architecture: dict[str, Any] = {"layer_norm": False, "timm_pooling": True, "arguments": {}, "licence": None}
+    upgraded["architecture"] = architecture | record["architecture"]
     upgraded["preprocessing"] = {"edges": False, "shape": None} | record["preprocessing"]
     pixels = {"bands": None, "least": None, "most": None, "stretches": False, "units": None, "plain": True}
     upgraded["preprocessing"]["pixels"] = pixels | record["preprocessing"]["pixels"]
@@ -32,3 +33,10 @@ def upgrade_run(record: dict[str, Any], folder: Path) -> dict[str, Any]:
         with suppress(OSError, ValueError, KeyError):  # up to 0.3.0, only the report had the verdict
             (record["result"] or {}).setdefault("verdict", json.loads((folder / "report.json").read_bytes())["verdict"])
     return record
+
+
+def upgrade_report(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of a `report.json` in today's format. In format 1, `task` held a network's pictures."""
+    if record["format"] > 1:
+        return record
+    return {"pictures" if key == "task" else key: value for key, value in record.items()}

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from selftaught.commands.finetune import Finetuned
     from selftaught.commands.fit import Fitted
     from selftaught.commands.inspect import Inspection
+    from selftaught.commands.label import Labelling
     from selftaught.commands.methods import Methods
     from selftaught.commands.predict import Predicted
     from selftaught.commands.pretrain import Pretrained
@@ -256,6 +257,12 @@ def predict(result: "Predicted") -> None:
     line(f"Wrote {counted(result.images, 'prediction')} to {result.out}.")
     if result.unfamiliar:
         line(f"Unlike the images that the model was fitted on, so not to be trusted: {result.unfamiliar:,}.")
+
+
+def label(result: "Labelling") -> None:
+    """Print where the labels are, and the run if one was made."""
+    run = f"The classifier is in {result.run}." if result.run else "The same command carries on, and --train reads it."
+    line(f"{result.out} has {counted(result.labels, 'label')}. {run}")
 
 
 def suggest(result: "Suggested") -> None:

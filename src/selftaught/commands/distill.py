@@ -16,6 +16,7 @@ from selftaught.model import Model
 from selftaught.model.network import weights_digest
 from selftaught.model.registry import for_training, is_saved, open_model
 from selftaught.model.size import working_size
+from selftaught.nets.readouts import OneClass
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
@@ -58,6 +59,8 @@ def distill(options: DistillOptions) -> Distilled:
     teacher = _open_teacher(options, files)
     labelled = options.train or options.test
     require(teacher.classes or not labelled, "--train and --test need a teacher with classes. Fine-tune it first.")
+    if teacher.classes and teacher.readout != OneClass(teacher.classes):
+        warn("The student gets no threshold, so it does not keep the teacher's promise of --recall.")
     train_labels, test_labels = (
         CLASSIFY.read(options.train, request, teacher.classes) if options.train else (None, None)
     )

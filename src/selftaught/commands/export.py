@@ -17,7 +17,9 @@ from selftaught.errors import UserError, require, unknown
 from selftaught.exporters import detectron2, onnx, pytorch
 from selftaught.extras import need_extra
 from selftaught.model import Model
+from selftaught.model.anomaly import AnomalyModel, load_anomaly_model
 from selftaught.model.registry import open_model
+from selftaught.model.task_nets import saved_kind
 from selftaught.model.text import is_text, open_text_model
 from selftaught.runs.outputs import claim, claimed, remember, unedited
 from selftaught.tasks import linear_task
@@ -62,6 +64,11 @@ def export(options: ExportOptions) -> Exported:
     if format == "transformers":
         require(options.layer is None and options.size is None, "--layer and --size are for models of images.")
         return _export_text(options.model, target)
+    if saved_kind(options.model) == AnomalyModel.kind:
+        plain = format == "onnx" and not (options.int8 or options.layer or options.size)
+        require(plain, "An anomaly model exports only as --format onnx, without --int8, --layer or --size.")
+        whole = load_anomaly_model(options.model, options.backbone, "cpu")
+        return _export_onnx(whole, target, options, [IN_FP32] * (whole.net.precision == "bf16"))
     net = open_model(options.model, None, options.size, options.backbone, "cpu")
     if options.layer is not None:
         net.cut_at(options.layer)
@@ -85,7 +92,7 @@ def export(options: ExportOptions) -> Exported:
     return Exported(format, [str(weights), str(config), str(script)], notes)
 
 
-def _export_onnx(net: Model, target: Path, options: ExportOptions, notes: list[str]) -> Exported:
+def _export_onnx(net: Any, target: Path, options: ExportOptions, notes: list[str]) -> Exported:
     need_extra("onnx", "onnx", "onnxruntime", "onnxscript")
     path = claim(target if target.suffix else target / "model.onnx", [".onnx"], unedited("export"))
     files, test = _to_compare_on(net, options)

@@ -27,6 +27,7 @@ from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.label_order import keep_label_order
 from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.splits import all_skipped
+from selftaught.training.foundation import Foundation
 
 TRAINING_FLAGS = ("method", "backbone", "weights", "steps", "epochs", "batch_size", "processes")
 REPORTED = (
@@ -47,7 +48,7 @@ def fit(options: FitOptions) -> Fitted:
     request = Request.read(options)
     task = task_to_fit(options.task)
     if isinstance(task, SelfFitting):
-        return task.fit(request)
+        return task.fit(request, Foundation.open)
     if options.train is None:
         raise UserError(f"--task {task.name} learns from labels. Give them as --train.")
     require(task.takes_recall or not options.recall, f"--recall is for classes, not for --task {task.name}.")

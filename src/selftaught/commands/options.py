@@ -184,6 +184,34 @@ class PredictOptions(shared.Options):
 
 
 @dataclass(frozen=True)
+class LabelOptions(shared.LabelOptions):
+    """Label images in the browser, while a model learns.
+
+    The page shows the images most worth labelling, guesses their classes, and says how accurate it is. Its Finish
+    button runs `fit`. Each label goes into the CSV at once, and the same command carries on from it.
+    """
+
+    images: shared.Images
+    out: Annotated[PathName, Help("FILE.csv", "The labels, which --train reads. Its other columns are kept.")]
+    _: KW_ONLY
+    task: Annotated[str, Help("KIND", "classify, or multilabel for several labels an image.")] = "classify"
+    port: Annotated[int | None, Help("N", "On 127.0.0.1. Default: 8765, or any if taken.", within=(0, 65535))] = None
+    no_browser: Annotated[bool, Help("", "Only print the page's address.")] = False
+    run: Annotated[PathName | None, Help("RUN", "The folder for Finish. Default: FILE-run, beside the CSV.")] = None
+    minutes: Annotated[float | None, Help("N", "About how long Finish may take. Default: three at most.")] = None
+    domain: Annotated[str | None, Help("KIND", "As for fit: photo, overhead, microscopy or upright.")] = None
+    backbone: Annotated[shared.Network, Help("NAME", "As for fit, so Finish pretrains it. Default: DINOv2.")] = None
+    weights: Annotated[PathName | None, Help("START", "public, random, a run folder or a safetensors file.")] = None
+    size: Annotated[
+        int | None, Help("PIXELS", "The side that the model reads. Default: as time allows.", within=shared.SIZES)
+    ] = None
+    tile: shared.Tile = None
+    bands: shared.Bands = None
+    seed: Annotated[int, Help("N", "Another seed shows other images.", within=shared.SEEDS)] = 0
+    device: shared.Device = None
+
+
+@dataclass(frozen=True)
 class SuggestOptions(shared.LabelOptions, shared.InferenceOptions):
     """Choose which images to label first.
 
@@ -197,6 +225,7 @@ class SuggestOptions(shared.LabelOptions, shared.InferenceOptions):
     _: KW_ONLY
     count: Annotated[int, Help("N", "Ten for each class is a good start.", short="-n", within=COUNTS)] = 100
     train: Annotated[PathName | None, Help("LABELS", "Labels so far, to keep and to add to.")] = None
+    task: Annotated[str, Help("KIND", "What --train holds: classify, multilabel or regress.")] = "classify"
     seed: Annotated[int, Help("N", "Another seed gives another choice.", within=shared.SEEDS)] = 0
 
 
@@ -312,5 +341,5 @@ class CacheOptions(shared.Options):
 COMMANDS: tuple[type[shared.Options], ...] = (
     *(DemoOptions, InspectOptions, FitOptions, AdaptOptions, PretrainOptions, EvaluateOptions, FinetuneOptions),
     *(DistillOptions, PredictOptions, SuggestOptions, SearchOptions, ReportOptions, EmbedOptions, ExportOptions),
-    *(StudyOptions, StudiesOptions, MethodsOptions, CacheOptions),
+    *(LabelOptions, StudyOptions, StudiesOptions, MethodsOptions, CacheOptions),
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 from selftaught.commands import command
 from selftaught.commands.options import ReportOptions
 from selftaught.errors import require
+from selftaught.migrations import upgrade_report
 from selftaught.model.folder import read_record
 from selftaught.reporting.page import FIRST_LINE, FORMAT, write_page
 from selftaught.runs.outputs import claim, remember, starts_with, unedited
@@ -36,7 +37,7 @@ def report(options: ReportOptions) -> Reported:
     claim(path, [".html"], starts_with(FIRST_LINE) if taken else unedited("report"))
     names = [folder.resolve().name for folder in folders]
     names = names if len({*names}) == len(names) else [str(folder) for folder in folders]
-    records = [read_record(f / "report.json", FORMAT) | {"name": name} for f, name in zip(folders, names, strict=True)]
-    write_page(path, records)
+    records = [upgrade_report(read_record(folder / "report.json", FORMAT)) for folder in folders]
+    write_page(path, [record | {"name": name} for record, name in zip(records, names, strict=True)])
     remember(path, "report")
     return Reported(str(path), [record["verdict"] for record in records])

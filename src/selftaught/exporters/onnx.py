@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from selftaught.errors import UserError, require
 from selftaught.exporters.int8 import backbone_products, quantised
-from selftaught.model import Model
+from selftaught.model import AnomalyModel, Model
 from selftaught.model.folder import describe
 from selftaught.nets.backbones import licence, reads_any_size
 
@@ -23,7 +23,7 @@ FIRST = ("probabilities", "embeddings")  # outputs that programs may take by the
 class Graph(nn.Module):
     """This is the network that is exported. It gives the model's outputs in the order of `names`."""
 
-    def __init__(self, model: Model, names: list[str]) -> None:
+    def __init__(self, model: Model | AnomalyModel, names: list[str]) -> None:
         super().__init__()
         self.model = model
         self.names = names
@@ -40,21 +40,24 @@ def session_of(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
-def convert(model: Model, int8: bool) -> list[bytes]:
-    """Return the content of the file in fp32 and, if asked, then in int8. This alters `model`.
+def convert(whole: Model | AnomalyModel, int8: bool) -> list[bytes]:
+    """Return the content of the file in fp32 and, if asked, then in int8. This alters `whole`.
 
     The file is refused unless a trial run agrees with the model.
     """
     import onnx
 
+    model, shape = (
+        (whole, whole.preprocessing.input_shape) if isinstance(whole, Model) else (whole.net, whole.input_shape)
+    )
     size = sum(weight.nbytes for weight in model.backbone.parameters())
     require(size < 2e9, f"An ONNX file holds under 2 GB, and this model has {size / 1e9:.1f}. Distil it first.")
     steps = model.preprocessing
-    sample = torch.rand(3, steps.pixels.channels, *steps.input_shape, generator=torch.Generator().manual_seed(0))
+    sample = torch.rand(3, steps.pixels.channels, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        expected = model.to(memory_format=torch.contiguous_format).eval().outputs(sample)
+        expected = whole.to(memory_format=torch.contiguous_format).eval().outputs(sample)
     names = sorted(expected, key=lambda name: name not in FIRST)
-    graph = Graph(model, names).eval()
+    graph = Graph(whole, names).eval()
     if reads_any_size(model.architecture.name) and steps.input_shape != (model.architecture.size,) * 2:
         # Resample the position embeddings now: ONNX would do it differently.
         model.backbone.set_input_size(img_size=steps.input_shape)  # type: ignore[operator]
@@ -83,8 +86,8 @@ def convert(model: Model, int8: bool) -> list[bytes]:
         "image, resized bicubically. 8-bit values are divided by 255; deeper ones are scaled from low to high. "
         "Where least or most is set, low to high takes half of 0 to 1, and the values beyond take the rest by log1p.",
         "pixels": json.dumps(asdict(steps.pixels)),
-        "licence": licence(model.architecture.name) or "",  # of the backbone's public weights
-        "classes": json.dumps(model.readout.names if model.readout else ()),
+        "licence": licence(model.architecture) or "",  # of the backbone's public weights
+        "classes": json.dumps(model.readout.names if model.readout else whole.classes),
         "readout": json.dumps(describe(model)["readout"]),
     }
     onnx.helper.set_model_props(proto, stated)

@@ -124,7 +124,7 @@ def _config(model: Model, name: str) -> dict[str, Any]:
         "pretrained_cfg": {
             "input_size": [steps.pixels.channels, *steps.input_shape],
             "fixed_input_size": "img_size" in arguments,
-            "license": licence(model.architecture.name),  # of the backbone's public weights
+            "license": licence(model.architecture),  # of the backbone's public weights
             "interpolation": "bicubic",
             "crop_pct": 1.0,
             "crop_mode": "squash",

@@ -35,9 +35,9 @@ def new_model(
     if public and config and pixels.channels == 3 and not (pixels.high and statistics):
         statistics = tuple(config["mean"]), tuple(config["std"])
     small_stem = not public and size <= backbones.SMALL_STEM_UP_TO and backbones.is_resnet(name)
-    architecture = backbones.Architecture(name, pixels.channels, size, small_stem)
+    architecture = backbones.architecture_of(name, pixels.channels, size, small_stem)
     with seeded(seed):
-        net = own_backbone(backbone) if is_own(backbone) else backbones.build_backbone(architecture, public)
+        net = own_backbone(backbone) if is_own(backbone) else backbones.build_backbone(architecture, public, name)
     mean, std = statistics or ((0.5,) * pixels.channels, (0.25,) * pixels.channels)
     return Model(architecture, Preprocessing(size, pixels, mean, std), net)
 

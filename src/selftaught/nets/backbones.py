@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from tenacity import Retrying, stop_after_attempt
 from torch import nn
 
 from selftaught.errors import UserError, require, unknown
@@ -161,8 +162,10 @@ def _as_named(architecture: Architecture, public: bool) -> nn.Module:
     import timm
 
     arguments = timm_arguments(architecture)
+    source = {"pretrained_cfg_overlay": _downloaded(public_config(name))} if public else {}
+    attempts = Retrying(stop=stop_after_attempt(3 if public else 1), reraise=True)  # a connection may falter
     try:
-        net: Any = timm.create_model(timm_name(name), pretrained=public, num_classes=0, **arguments)
+        net: Any = attempts(timm.create_model, timm_name(name), pretrained=public, num_classes=0, **arguments, **source)
     except (AssertionError, NotImplementedError) as error:
         raise UserError(f"{name} cannot be built with {arguments}: {error!r}. Change --size or --backbone.") from error
     except Exception as error:  # the hub's client raises errors of many kinds
@@ -176,6 +179,17 @@ def _as_named(architecture: Architecture, public: bool) -> nn.Module:
         net.conv1 = nn.Conv2d(architecture.channels, len(net.bn1.weight), 3, padding=1, bias=False)
         net.maxpool = nn.Identity()
     return net
+
+
+def _downloaded(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the change to timm's record by which weights that are already on disk load without the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = (config.get("hf_hub_id") or "").partition("@")
+    if not repository or config.get("hf_hub_filename"):
+        return {}
+    path = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    return {"file": path, "custom_load": False} if isinstance(path, str) else {}
 
 
 def _from_place(architecture: Architecture, place: str) -> nn.Module:

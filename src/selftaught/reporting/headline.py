@@ -81,7 +81,7 @@ class Headline:
 def headline_of(run: Run) -> Headline | None:
     """Return the run's headline, or None if it measured nothing that has an error."""
     scores = run.get("scores") or {}
-    wording = WORDINGS[run.get("task") if isinstance(run.get("task"), str) else "classify"]  # type: ignore[index]
+    wording = WORDINGS[run.get("task", "classify")]
     images = run.get("measured_images") or scores.get("images")
     on = {"test": "test images", "folds": "held-out labels"}.get(run.get("measured_on", ""), scores.get("on", "images"))
     if run.get("score") is not None:

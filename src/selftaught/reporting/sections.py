@@ -55,7 +55,7 @@ def of_outcome(method: Trainable, outcome: Outcome, facts: dict[str, str], devic
         "warnings": outcome.warnings,
         "history": [row for number, row in enumerate(outcome.history) if number % stride == 0 or "spread" in row],
         "chance": method.chance(),
-        "task": outcome.pictures,
+        "pictures": outcome.pictures,
     }
 
 

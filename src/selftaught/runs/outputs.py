@@ -16,27 +16,27 @@ from selftaught.data.files import Files, set_aside, stem
 from selftaught.errors import require
 
 
-def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], bool]) -> Path:
+def claim(out: str | Path, suffixes: Collection[str], is_ours: Callable[[Path], bool], flag: str = "--out") -> Path:
     """Check, before any long work, that `out` can and may be written."""
     path = Path(out).expanduser()
-    require(path.suffix.lower() in suffixes, f"--out must end in {' or '.join(suffixes)}, but is {path}.")
+    require(path.suffix.lower() in suffixes, f"{flag} must end in {' or '.join(suffixes)}, but is {path}.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    require(nearest.is_dir() and os.access(nearest, os.W_OK), f"Cannot write to {nearest}. Choose another --out.")
+    require(nearest.is_dir() and os.access(nearest, os.W_OK), f"Cannot write to {nearest}. Choose another {flag}.")
     if path.exists():
         try:
             ours = is_ours(path)
         except Exception:  # whatever cannot be read as our output is not our output
             ours = False
-        require(ours, f"{path} exists, and is not this command's own unedited output. Move it, or change --out.")
+        require(ours, f"{path} exists, and is not this command's own unedited output. Move it, or change {flag}.")
     return path
 
 
-def claim_pictures(out: Path, files: Files, suffix: str) -> list[Path]:
+def claim_pictures(out: Path, files: Files, suffix: str, flag: str = "--out") -> list[Path]:
     """Return a path below `out` for `predict` to write each file to. It keeps the extension only where two need it."""
-    require(not out.is_file() and out.suffix.lower() != ".csv", "This model makes pictures. Give a folder as --out.")
+    require(not out.is_file() and out.suffix.lower() != ".csv", f"This model makes pictures. Give a folder as {flag}.")
     stems = Counter(map(stem, files))
     names = ((name if stems[stem(name)] > 1 else stem(name)) + suffix for name in files)
-    targets = [claim(out / name, [suffix], unedited("predict")) for name in names]
+    targets = [claim(out / name, [suffix], unedited("predict"), flag) for name in names]
     set_aside(files.root, targets)
     return targets
 

@@ -1,4 +1,4 @@
-"""The kinds of target: classes, several labels, numbers, masks, boxes and pictures.
+"""The kinds of target: classes, several labels, numbers, anomalies, masks, boxes and pictures.
 
 A task owns all that depends on the kind: how its labels are read and drawn, its head and loss, its metrics, and what
 `predict` writes. To add one, write its file and list it in `TASKS`.
@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from selftaught.errors import unknown
-from selftaught.model.folder import FORMAT, read_record
 from selftaught.model.registry import ModelName
-from selftaught.model.task_nets import RECORD
+from selftaught.model.task_nets import RECORD, saved_kind
+from selftaught.tasks.anomaly import DetectAnomalies
 from selftaught.tasks.base import SelfFitting, SupervisedTask, Task
 from selftaught.tasks.classify import Classify
 from selftaught.tasks.detect import DetectBoxes
@@ -22,7 +22,15 @@ from selftaught.tasks.segment import SegmentMasks
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 CLASSIFY = Classify()
-TASKS: tuple[Task, ...] = (CLASSIFY, Multilabel(), Regress(), SegmentMasks(), DetectBoxes(), Restore())
+TASKS: tuple[Task, ...] = (
+    CLASSIFY,
+    Multilabel(),
+    Regress(),
+    DetectAnomalies(),
+    SegmentMasks(),
+    DetectBoxes(),
+    Restore(),
+)
 
 
 def task_named(name: str | None) -> SupervisedTask:
@@ -49,9 +57,9 @@ def _named(name: str | None, tasks: list[AnyTask]) -> AnyTask:
 
 def task_of(model: ModelName) -> Task:
     """Return the task that a model was trained for. Any linear task can open and apply the model of another."""
-    if not (isinstance(model, str | Path) and (path := Path(model).expanduser() / RECORD).is_file()):
+    if (kind := saved_kind(model)) is None:
         return CLASSIFY
     by_kind = {net.kind: task for task in TASKS for net in task.nets}
-    if (kind := str(read_record(path, FORMAT).get("task"))) not in by_kind:
-        raise unknown(f"task in {path}, which may be damaged:", kind, by_kind)
+    if kind not in by_kind:
+        raise unknown(f"task in {Path(str(model)).expanduser() / RECORD}, which may be damaged:", kind, by_kind)
     return by_kind[kind]

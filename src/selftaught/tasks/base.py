@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from selftaught.data.files import Files, Skipped
 from selftaught.devices import pick_device
@@ -19,6 +20,11 @@ from selftaught.runs.options import Network, SupervisedOptions
 from selftaught.runs.request import Request
 from selftaught.tasks.fitted import Fitted
 from selftaught.tasks.splits import AnyLabels, Split
+
+if TYPE_CHECKING:
+    from selftaught.training.foundation import Foundation
+
+OpenFoundation = Callable[[Run, str | Path, Request], "Foundation"]  # a task may not import the package that has it
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class SelfFitting(Task):
     """A task that brings its own route through `fit`, and needs no `--train`."""
 
     @abstractmethod
-    def fit(self, request: Request[Any]) -> Fitted:
+    def fit(self, request: Request[Any], open_foundation: OpenFoundation) -> Fitted:
         """Open the run that the request names, learn, save the model and the report, and finish the run."""
 
 

@@ -17,6 +17,7 @@ from selftaught.evaluation import Probe
 from selftaught.evaluation.comparison import Estimate
 from selftaught.features.spreading import Graph
 from selftaught.model import Answers, Model
+from selftaught.model.heatmaps import against_strongest, evidence
 from selftaught.model.network import AT_ONCE
 from selftaught.model.registry import ModelName, open_model
 from selftaught.nets.readouts import Readout
@@ -25,6 +26,7 @@ from selftaught.runs.options import Network, SupervisedOptions
 from selftaught.runs.outputs import claim, remember, unedited
 from selftaught.runs.request import Request
 from selftaught.tasks.base import Task, Written
+from selftaught.tasks.heatmaps import claim_heatmaps, write_heatmaps
 from selftaught.tasks.label_order import in_order_for
 from selftaught.tasks.labelled import LabelledPredictions
 from selftaught.tasks.mistakes import Mistake
@@ -37,7 +39,7 @@ class LinearTask(Task):
     """Its `labels` are always those that its own `read_labels` gave. A subclass follows the steps of `fit` in order."""
 
     metric: ClassVar[str]
-    predict_options = ("tile",)
+    predict_options = ("tile", "heatmaps")
     takes_recall: ClassVar[bool] = False
 
     # Labels
@@ -144,13 +146,21 @@ class LinearTask(Task):
         return open_model(model, files, None, backbone, device)
 
     def predict(self, net: Model, files: Files, out: Path, **options: Any) -> Written:
-        """Write a CSV with the columns of the model's answers."""
+        """Write a CSV with the columns of the model's answers, and any heat maps."""
         claim(out, [".csv"], unedited("predict"))
         found: Answers = net.predict(files, tile=options.get("tile"))
-        write_csv(out, list(found.take(np.arange(1)).columns()), _rows(found))
-        remember(out, "predict")
-        unfamiliar = None if found.unfamiliar is None else int(found.unfamiliar.sum())
-        return Written(len(found.files), found.counts(), found.files.skipped, unfamiliar)
+        if pictures := claim_heatmaps(options.get("heatmaps"), found.files):
+            maps = map(against_strongest, evidence(net, found.files))
+            write_heatmaps(pictures, found.files, maps, net.preprocessing.pixels)
+        return write_answers(found, out)
+
+
+def write_answers(found: Answers, out: Path) -> Written:
+    """Write the CSV of `predict`, whose path has been claimed."""
+    write_csv(out, list(found.take(np.arange(1)).columns()), _rows(found))
+    remember(out, "predict")
+    unfamiliar = None if found.unfamiliar is None else int(found.unfamiliar.sum())
+    return Written(len(found.files), found.counts(), found.files.skipped, unfamiliar)
 
 
 def _rows(found: Answers) -> Iterator[list]:

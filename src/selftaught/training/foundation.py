@@ -38,8 +38,8 @@ from selftaught.runs.request import Request
 from selftaught.tasks.splits import copies_of_test
 from selftaught.training.setup import start_from, unlabelled_files
 
-FOUNDATION = "vit_small_patch14_dinov2"
-LARGER = {"vit_small_patch14_dinov2": ("vit_base_patch14_dinov2", 3.6)}  # with its work, against the smaller one's
+FOUNDATION = backbones.DINOV2
+LARGER = {FOUNDATION: ("vit_base_patch14_dinov2", 3.6)}  # with its work, against the smaller one's
 STORED = 64  # pixels; enough to find copies, and for the report's thumbnails
 RESERVE = 14  # seconds for loading torch before the clock starts, the closed form, and the report
 CHUNK = 192  # images between looks at the clock
@@ -164,10 +164,14 @@ class Foundation:
 
     def encoder(self, plan: Plan) -> Model:
         """Return the plain encoder that the plan names, at its size and in the images' shape."""
-        model = self._plain(plan.backbone).with_adapter(None)
-        model.set_size(plan.size)
+        return self.encoder_at(plan.backbone, plan.size)
+
+    def encoder_at(self, backbone: str, size: int) -> Model:
+        """Return that plain encoder, at this size and in the images' shape."""
+        model = self._plain(backbone).with_adapter(None)
+        model.set_size(size)
         if self.shape != 1:
-            model.preprocessing = replace(model.preprocessing, shape=_shape(plan.size, self.shape, plan.backbone))
+            model.preprocessing = replace(model.preprocessing, shape=_shape(size, self.shape, backbone))
         return model
 
 
