@@ -67,14 +67,15 @@ def threshold_for(recall: float, probabilities: np.ndarray) -> float:
     """Return a threshold that this share of a class's new images reach, from its labels' probabilities (repeats, N).
 
     The k-th lowest of N falls short only if fewer than k lie among the lowest 1 - recall of all images. That count is
-    binomial, whatever the distribution of the probabilities.
+    binomial, whatever the distribution of the probabilities. The kept model is none of the folds' models, and may be
+    as unlucky as any, so the lowest of the repeats counts.
     """
     from scipy.stats import binom
 
     count = probabilities.shape[1]
     rank = int((binom.cdf(np.arange(count), count, 1 - recall) <= 1 - CONFIDENCE).sum())
     assert rank, "there are too few labels"
-    return float(np.sort(probabilities)[:, rank - 1].mean())
+    return float(np.sort(probabilities)[:, rank - 1].min())
 
 
 def _least(loss: Callable[[float], Tensor]) -> float:
