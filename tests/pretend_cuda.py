@@ -30,7 +30,9 @@ def tensors_in(value):
 
 def gpu_of(tensor):
     """The number of the tensor's GPU, or None on the host."""
-    return getattr(tensor.untyped_storage(), "gpu", None)
+    with torch._C.DisableTorchFunction():
+        is_sparse = tensor.is_sparse  # it has no storage, and only the host makes one
+    return None if is_sparse else getattr(tensor.untyped_storage(), "gpu", None)
 
 
 class Stream:

@@ -286,5 +286,7 @@ def test_with_real_weights_the_default_beats_its_frozen_baseline(tmp_path, monke
     train, test = write_digits(tmp_path)
     for path in [*sorted(train.glob("*/*"))[::2], *(path for path in test.glob("*/*") if int(path.stem) % 16)]:
         path.unlink()
-    done = selftaught.fit(train, train, tmp_path / "run", test=test, labels_per_class=3, size=56, minutes=30)
+    done = selftaught.fit(
+        train, train, tmp_path / "run", test=test, labels_per_class=3, size=56, minutes=30, domain="upright"
+    )
     assert "adapted" in done.chosen and done.score > 0.8 and done.gain > 0.05

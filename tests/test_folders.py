@@ -186,7 +186,8 @@ def test_a_model_is_not_scored_on_the_tiles_whose_labels_it_saw(tmp_path, comman
     train = write_labels(tmp_path / "train.csv", rows[:8])
     command("finetune", "random:tiny", "--train", train, "--steps=1", "--out", tmp_path / "tuned")
     assert "learned from the labels of all" in refusal("evaluate", tmp_path / "tuned", "--test", train)
-    command("evaluate", tmp_path / "tuned", "--test", write_labels(tmp_path / "test.csv", rows[8:]))
+    others = write_labels(tmp_path / "test.csv", rows[8:])
+    assert "other parts of their files" in refusal("evaluate", tmp_path / "tuned", "--test", others)
 
 
 @pytest.fixture

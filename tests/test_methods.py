@@ -96,6 +96,7 @@ def test_trains_on_awkward_data(trial, bands, count, batch):
         with pytest.raises(selftaught.UserError, match="needs RGB"):
             trial.pretrain(data, "run")
         data, bands = trial.data(count, first=100), 3
+    count -= count % 5 * (trial.kind.reads == "clips")  # they come in fives
     done, model = trial.pretrain(data, "run", steps=3, batch_size=batch), trial.load("run")
     assert (done.images, done.steps, done.warnings) == (count, 3, [])
     if trial.text:

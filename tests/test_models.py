@@ -143,8 +143,7 @@ def test_python_takes_what_people_give_it(train):
     model = selftaught.load("random:tiny")
     assert len(model.embed(train.glob("*/*")).vectors) == 60
     for pixels in (Image.new("RGB", (8, 8)), [Image.new("RGB", (8, 8))], np.zeros((8, 8, 3))):
-        with pytest.raises(UserError, match="For pixels in memory"):
-            model.embed(pixels)
+        assert len(model.embed(pixels).vectors) == 1
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".npz", ".parquet"])

@@ -66,6 +66,15 @@ def test_a_method_replays_the_steps_that_the_cpu_takes(name, few, tmp_path, requ
     assert replayed.after == pytest.approx(pretrain(tmp_path / "cpu", device="cpu").after, rel=1e-3)
 
 
+def test_the_closed_form_route(cuda, stand_in, few, held_out, tmp_path):
+    selftaught.fit(few, few, tmp_path / "fit", test=held_out, size=28)
+    selftaught.predict(tmp_path / "fit", few, tmp_path / "labels.csv", heatmaps=tmp_path / "maps")
+    selftaught.adapt(few, tmp_path / "adapted", size=28)
+    selftaught.fit(few / "down", out=tmp_path / "anomaly", task="anomaly", size=28)
+    assert selftaught.load(tmp_path / "anomaly").predict(few).scores.shape == (12,)
+    assert selftaught.load(tmp_path / "fit").device.type == "cuda"
+
+
 def test_fit_ends_each_of_its_graphs(cuda, few, held_out, tmp_path):
     selftaught.fit(few, few, tmp_path, test=held_out, **SMALL)
     assert cuda.captures > 3

@@ -44,6 +44,7 @@ def write_tar(path, members):
 def small_and_quick(monkeypatch):
     monkeypatch.setattr(containers, "MOST_IMAGES", 4)
     monkeypatch.setattr(remote, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr("fsspec.implementations.http._RETRY_MAX_WAIT", 0, raising=False)  # it tries again by itself
 
 
 @pytest.fixture(scope="module")

@@ -23,6 +23,7 @@ from selftaught.experiments.scoring import CellScorer
 from selftaught.reporting.study import write_study_page
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import BUDGETS, Request
+from selftaught.tasks.label_order import keep_label_order
 from selftaught.training.setup import unlabelled_files
 
 Scores = dict[str, Any]  # a trial's measures, or its "error"
@@ -73,7 +74,7 @@ def study(options: StudyOptions) -> Studied:
         data = StudyData(run, files, typical_side(files), test.files, options.device)
         trials = [[Trial(data, cell.settings | common, seed) for cell in cells] for seed in range(options.seeds)]
         images = trials[0][0].start().images
-        scorer = CellScorer.of(train, test, images.store)
+        scorer = CellScorer.of(train, test, images.store, as_of_0_3=not keep_label_order(run))
         run.expect_content("labels or test images", scorer.train.digest() + scorer.test.digest())
         costs = [Cost(*row) for row in run.choose("costs", lambda: measure_costs(trials[0], scorer.images))]
         seen = run.choose("images seen", lambda: share_out(declared, costs, request.budget, options.seeds, len(images)))

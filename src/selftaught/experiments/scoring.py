@@ -16,7 +16,8 @@ from selftaught.engine.monitors import health
 from selftaught.engine.step import PEAK
 from selftaught.errors import require
 from selftaught.evaluation import accuracy, fit_logistic, knn_predict
-from selftaught.evaluation.splits import assign_folds
+from selftaught.evaluation.duplicates import Pictures, thumbnail_units
+from selftaught.evaluation.splits import assign_folds, group_units
 from selftaught.experiments.findings import REVEALING
 from selftaught.model import Model
 from selftaught.model.calibration import whole_images
@@ -46,10 +47,15 @@ class CellScorer:
     unlabelled: int  # images
 
     @classmethod
-    def of(cls, train: Labels, test: Labels, like: Store) -> "CellScorer":
-        """Decode the labelled images as those of the store `like` are, and hold some training labels out."""
+    def of(cls, train: Labels, test: Labels, like: Store, as_of_0_3: bool = False) -> "CellScorer":
+        """Decode the labelled images as those of the store `like` are, and hold some training labels out.
+
+        A study that a release up to 0.3.0 began keeps its split, which follows from that release's rule for copies.
+        """
         data = Labelled.of(train, like, test).with_every_class()
-        held = assign_folds(data.labels.targets, data.units(), max(5, len(data) // VALIDATION_IMAGES)) == 0
+        pictures = Pictures.of(data.store, data.rows)
+        units = thumbnail_units(pictures, group_units(data.labels.stated_groups)) if as_of_0_3 else data.units()
+        held = assign_folds(data.labels.targets, units, max(5, len(data) // VALIDATION_IMAGES)) == 0
         require(held.any(), "A study holds some training labels out, so it needs at least two for each class.")
         tested = Labelled.of(test, like).sample(TEST_IMAGES)
         return cls(data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held)), tested, len(like))

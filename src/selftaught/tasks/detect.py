@@ -47,7 +47,7 @@ class DetectBoxes(DenseTask[Boxed]):
                 pictures[name].append(with_boxes(backdrop(net, labels.files, row), boxes, tuple(labels.shapes[row])))
         ap, ap50 = average_precision([labels.boxes[row] for row in found], list(found.values()))
         verdict = f"On the test images, COCO's AP is {ap:.1%}, and {ap50:.1%} at an overlap of a half."
-        return Assessment(verdict, {"ap": ap, "ap50": ap50}, {"task": pictures}, skipped)
+        return Assessment(verdict, {"ap": ap, "ap50": ap50}, {"pictures": pictures}, skipped)
 
     def predict(self, net: Detector, files: Files, out: Path, **options: Any) -> Written:
         """Write a CSV with a row for each box, in pixels."""

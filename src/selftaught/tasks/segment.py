@@ -65,7 +65,7 @@ class SegmentMasks(DenseTask[Masked]):
         iou = overlaps(pairs(), labels.classes)
         miou = statistics.mean(iou.values())
         verdict = f"On the test images, the mean intersection over union is {miou:.1%}."
-        return Assessment(verdict, {"miou": miou, "iou": iou}, {"task": pictures}, skipped)
+        return Assessment(verdict, {"miou": miou, "iou": iou}, {"pictures": pictures}, skipped)
 
     def predict(self, net: Locator, files: Files, out: Path, **options: Any) -> Written:
         """Write a PNG for each image, with the values or colours that the training masks had."""

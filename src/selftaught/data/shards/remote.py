@@ -31,8 +31,13 @@ class Remote(NamedTuple):
         """Return the bytes from `start` up to `end`."""
 
         def fetch(system: Any, path: str) -> bytes:
-            content = system.cat_file(path, start=start, end=end)  # by name, since s3fs takes a version second
-            require(len(content) <= end - start, f"The server of {self.name} must take range requests, but does not.")
+            no_ranges = f"The server of {self.name} must take range requests, but does not."
+            try:
+                content = system.cat_file(path, start=start, end=end)  # by name, since s3fs takes a version second
+            except ValueError as error:  # fsspec notices it too, from 2027 on
+                require("range requests" not in str(error), no_ranges)
+                raise
+            require(len(content) <= end - start, no_ranges)
             if len(content) < end - start:
                 raise OSError("it ends early")
             return content
