@@ -6,6 +6,7 @@ The first draw of the labels starts from an empty cache. Later draws reuse its r
 
 import argparse
 import random
+import sys
 from pathlib import Path
 
 import joblib
@@ -53,6 +54,7 @@ def compare(data, args, plain, folder):
         write_csv(folder / "labels.csv", ("path", "label"), rows)
         result = command("fit", pool, "--train", folder / "labels.csv", "--out", folder / "run", *args.flags)
         ours = selftaught.load(folder / "run").predict(test).labels
+        print(data.name, result["verdict"], result["advice"], *result["warnings"], file=sys.stderr)
         yield *(100 * balanced_accuracy_score(classes_of(test), found) for found in (theirs, ours)), result
 
 
@@ -62,14 +64,14 @@ def main():
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--labels-per-class", type=int, default=10)
     parser.add_argument("--rare", action="store_true", help="make half of the classes rare in the pool")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the rival's features between runs")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the runs and the features, for a later call")
     args, flags = parser.parse_known_args()
     args.flags = flags
     plain = joblib.Memory(args.keep, verbose=0).cache(plain_features)
 
     header("", "Ten lines", "`fit`", "Errors", "Stated within 2 errors", "Seconds, cold", "Again", "Kept", "Pool")
     for data in args.data:
-        with scratch() as folder:
+        with scratch(args.keep and args.keep / f"{data.name}-{args.rare}{''.join(flags)}") as folder:
             theirs, ours, results = zip(*compare(data, args, plain, folder), strict=True)
         gaps = [
             abs(each["score"] - own / 100) / each["accuracy_error"] for each, own in zip(results, ours, strict=True)

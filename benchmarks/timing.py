@@ -32,11 +32,12 @@ def timed(function, *arguments, **options):
 
 
 @contextmanager
-def scratch():
-    """A folder to work in, which also holds the cache."""
-    with tempfile.TemporaryDirectory() as folder:
+def scratch(kept=None):
+    """A folder to work in, which also holds the cache. It is deleted afterwards, unless it is given."""
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := Path(kept or temporary)).mkdir(parents=True, exist_ok=True)
         os.environ["SELFTAUGHT_CACHE"] = f"{folder}/cache"
-        yield Path(folder)
+        yield folder
 
 
 def row(*cells):

@@ -18,7 +18,9 @@ from selftaught.runs.request import Request, command_line
 def test_every_command_that_reads_labels_has_the_flags():
     for options in COMMANDS:
         names = {option.name for option in options.declared()}
-        assert bool(names & {"train", "test"}) == (names >= {"path_column", "label_column", "group_column", "images"})
+        assert (options.command() == "label" or bool(names & {"train", "test"})) == (
+            names >= {"path_column", "label_column", "group_column", "images"}
+        )
 
 
 def test_commands_take_the_columns_and_find_the_images(train, tmp_path, command):
