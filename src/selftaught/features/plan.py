@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from selftaught.features.summaries import WORD_IMAGES
 
-DEFAULT_MINUTES = 2.9  # so that a run without --minutes ends within three
+DEFAULT_MINUTES = 2.85  # so that a run without --minutes ends within three
 MOST_IMAGES = 10_000  # a larger pool adds nothing that can be measured
 MOST_VIEWS = 400
 LABELS_SHARE = 0.6  # of the time, at most

@@ -175,7 +175,9 @@ def _layout(features: Tensor) -> np.ndarray:
     if len(unit) >= 100 and xy.std(0).min() > 1e-6:  # fewer show little more than their principal axes do
         from sklearn.manifold import TSNE
 
-        xy = TSNE(init=1e-4 * xy / xy[:, 0].std(), perplexity=20, random_state=0).fit_transform(unit.numpy())
+        xy = TSNE(init=1e-4 * xy / xy[:, 0].std(), perplexity=20, max_iter=400, random_state=0).fit_transform(
+            unit.numpy()
+        )
     return (xy - xy.min(0)) / (np.ptp(xy, axis=0) + 1e-12)
 
 

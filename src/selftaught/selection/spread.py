@@ -18,7 +18,7 @@ from selftaught.selection.candidates import Candidate, Encoder
 from selftaught.selection.folds import Fold
 from selftaught.tasks.labelled import Labelled
 
-TRIED = 80  # labelled images that each kind of change is tried on
+TRIED = 50  # labelled images that each kind of change is tried on
 Chooser = Callable[[np.ndarray], tuple[str, ...]]  # from the places of the training labels to kinds of change
 
 
