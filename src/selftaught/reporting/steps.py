@@ -109,7 +109,7 @@ def _for_fit(run: Run, command: Command) -> list[Step]:
 def _more_labels(run: Run, command: Command) -> Step:
     train = command.value("--train")
     flags = command.only("--task", *SHEET_FLAGS)
-    if train.lower().endswith(".csv") and run.get("task") != "regress":
+    if train.lower().endswith(".csv") and run.get("task", "classify") in ("classify", "multilabel"):
         how = f"This opens a page that adds to {train}."
         more = Command(["selftaught", "label", command.images], [("--out", train), *flags, *command.only(*READ_FLAGS)])
     else:

@@ -1,7 +1,7 @@
 """The kinds of target: classes, several labels, numbers, anomalies, masks, boxes and pictures.
 
 A task owns all that depends on the kind: how its labels are read and drawn, its head and loss, its metrics, and what
-`predict` writes. To add one, write its file and list it in `TASKS`.
+`predict` writes. docs/architecture.md lists what a new one needs.
 """
 
 from pathlib import Path
