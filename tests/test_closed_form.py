@@ -161,6 +161,21 @@ def test_other_labels_and_predictions_cost_no_pass_over_the_pool(passes, train, 
     assert selftaught.evaluate(tmp_path / "run", test=train).test_images == 48 and not passes
 
 
+def test_a_finished_run_follows_new_groups_another_precision_and_more_minutes(clock, train, tmp_path, capsys):
+    rows = [(path, path.parent.name, number % 4) for number, path in enumerate(sorted(train.glob("*/*"))[::3])]
+    sheet = write_labels(tmp_path / "labels.csv", [row[:2] for row in rows])
+
+    def is_redone(**options):
+        done = selftaught.fit(train, sheet, tmp_path / "run", domain="upright", **{"minutes": 0.6} | options)
+        return "is finished" not in capsys.readouterr().err and done.candidates[-1].size
+
+    assert is_redone() == 112 and not is_redone()
+    write_labels(sheet, rows, ("path", "label", "patient_id"))
+    assert is_redone()
+    assert is_redone(precision="fp32") and selftaught.load(tmp_path / "run").precision == "fp32"
+    assert is_redone(precision="fp32", minutes=3) == 224
+
+
 def test_labels_of_pure_noise_score_as_chance(stand_in, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(120):

@@ -105,6 +105,26 @@ def test_a_spreadsheet_that_saves_an_old_copy_loses_nothing(four, tmp_path):
     assert read_labels(sheet).classes == ("cat", "wolf") and session.status().restored == 1
 
 
+def test_nor_does_one_that_saves_while_the_server_is_down(four, tmp_path):
+    with Notes(sheet := tmp_path / "labels.csv").alone():
+        give(session := session_on(sheet, four), {"a.png": "cat"})
+        opened = sheet.read_text()
+        give(session, {"b.png": "dog"})
+    sheet.write_text(opened)
+    assert session_on(sheet, four).record.counts() == {"cat": 1, "dog": 1}
+    sheet.unlink()
+    assert session_on(sheet, four).record.labelled() == 0
+
+
+def test_remarks_survive_and_a_column_that_labelling_needs_is_refused(four, tmp_path):
+    (sheet := tmp_path / "labels.csv").write_text('path, rust, seen by, note\nimages/a.png, 1, , "blurred, dark"\n')
+    assert session_on(sheet, four, "multilabel").record.classes == ["rust"]
+    assert read_rows(sheet)[0]["note"] == "blurred, dark"
+    sheet.write_text("path,label,picked\nimages/a.png,cat,2026-05-01\n")
+    with pytest.raises(UserError, match="column picked"):
+        session_on(sheet, four)
+
+
 def test_a_sheet_that_cannot_be_read_is_never_written_over(four, tmp_path):
     session = session_on(sheet := tmp_path / "labels.csv", four)
     sheet.write_bytes(latin := "path,label\nimages/a.png,café\n".encode("latin-1"))

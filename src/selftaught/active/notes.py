@@ -1,4 +1,4 @@
-"""What a labelling session remembers across restarts beside its sheet. It lies in the cache, and holds no label."""
+"""What a labelling session remembers across restarts beside its sheet. It lies in the cache."""
 
 import json
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ class Notes:
     def __init__(self, sheet: Path) -> None:
         self.sheet = sheet
         self.path = root_for(1, ascii(f"notes on {sheet.resolve()}")) / "notes.json"
+        self.journal = self.path.with_name("journal.jsonl")
         self.values: dict[str, Any] = {}
         with suppress(OSError, ValueError):
             self.values = json.loads(self.path.read_bytes())

@@ -17,7 +17,7 @@ from selftaught.data.labels.columns import ASIDE, cell_at, find_columns, key, ma
 from selftaught.data.labels.hints import Hints
 from selftaught.data.labels.names import NO_LABEL, spelling
 from selftaught.data.labels.sheets import SEVERAL
-from selftaught.errors import require
+from selftaught.errors import UserError, require
 
 PICKED = "picked"  # the column that tells how an image came to be labelled
 RANDOM = "at random"
@@ -48,7 +48,9 @@ class Record(ABC):
     task: str  # as `fit` names it
 
     def __init__(self, path: Path, files: Files, notes: Notes, hints: Hints) -> None:
-        self.sheet = Sheet(path, files.root, hints.path_column)
+        self.sheet = Sheet(path, files.root, hints.path_column, notes.journal)
+        foreign = {self.sheet.get(each, PICKED) for each in self.sheet.paths()} - {"", RANDOM, SKIPPED}
+        require(not foreign, f"{path} has a column {PICKED} of its own, a name that labelling needs. Rename it.")
         self.notes = notes
         self.hints = hints
         self.folder = Path(os.path.relpath(files.root.resolve(), self.sheet.start)).as_posix()
@@ -213,13 +215,20 @@ class SeveralLabels(Record):
     def _find_columns(self) -> None:
         """With --label-column, the classes are those columns and any made here. Otherwise all of 0 and 1 are."""
         sheet = self.sheet
-        named = self.hints.label_columns and [*self.hints.label_columns, *(self.notes.get("classes") or ())]
-        self.columns = [
-            name
+        made = self.notes.get("classes") or ()
+        named = self.hints.label_columns and [*self.hints.label_columns, *made]
+        cells = {
+            name: {cell_at(row, place).strip() for row in sheet.rows} - {""}
             for place, name in enumerate(sheet.columns)
             if place != sheet.path_place and not self._is_reserved(name) and (not named or name in named)
-            if all(mark(cell_at(row, place).strip()) is not None for row in sheet.rows)
-        ]
+        }
+        strays = {name: sorted(cell for cell in found if mark(cell) is None) for name, found in cells.items()}
+        for name in (name for name in cells if strays[name] and (named or name in made)):
+            raise UserError(f"The column {name} of {sheet.path} holds {strays[name][0]!r}. Make it 0, 1 or blank.")
+        marked = [name for name in cells if not strays[name]]
+        # Beside columns that have marks, a blank one is the user's own, such as one for remarks.
+        takes_blank = named or not any(cells[name] for name in marked)
+        self.columns = [name for name in marked if cells[name] or takes_blank or name in made]
 
     def _is_reserved(self, name: str) -> bool:
         return bool(ASIDE.fullmatch(key(name))) or key(name) in (PICKED, key(self.hints.group_column or "group"))

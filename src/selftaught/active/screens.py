@@ -93,7 +93,8 @@ class Screens:
 
 def _cards(names: list[str], learner: Learner) -> list[Card]:
     answers = [learner.answers.get(name, Answer()) for name in names]
+    at_random = [answer.picked == "at random" for answer in answers]
     return [
-        Card(name, answer, learner.guess(name), answer.picked == "at random")
-        for name, answer in zip(names, answers, strict=True)
+        Card(name, answer, None if random else learner.guess(name), random)
+        for name, answer, random in zip(names, answers, at_random, strict=True)
     ]

@@ -157,6 +157,11 @@ class Session:
         """Have `work` return."""
         self._orders.put("stop")
 
+    def close(self) -> None:
+        """Look at the sheet once more, in case a spreadsheet has saved an old copy since the page last asked."""
+        with self._lock:
+            self._refresh()
+
     def _refresh(self) -> None:
         try:
             self.record.refresh()

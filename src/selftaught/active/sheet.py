@@ -2,15 +2,18 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import time
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from selftaught.atomic import replacing
 from selftaught.data.labels.columns import PATH_NAMES, cell_at, key
+from selftaught.data.parts import file_of
 from selftaught.data.tables import escape, unescape
 from selftaught.errors import UserError, require
 
@@ -23,23 +26,26 @@ BOM = "\ufeff"
 class Sheet:
     """A sheet keeps all that it is not asked to change: other rows and columns, their order, and the separator.
 
-    Its paths start at its own folder, unless those that it already has start at `images`.
+    Its paths start at its own folder, unless those that it already has start at `images`. `log` keeps the
+    journal of its writes across restarts.
     """
 
-    def __init__(self, path: Path, images: Path, path_column: str | None = None) -> None:
+    def __init__(self, path: Path, images: Path, path_column: str | None, log: Path) -> None:
         self.path = path
         self.path_column = path_column
         self.start = path.parent.resolve()
-        self.journal: list[Step] = []
+        self.log = log
+        self.journal = _read_log(log)
         self.added: set[str] = set()  # the places of the rows that were made here
         self.restored = 0  # rows that other programs' saves have left out
         self._read()
-        some = [path.partition("#")[0] for path in self.paths()[:50]]
+        some = [file_of(path) for path in self.paths()[:50]]
         starts = [start for start in (self.start, images.resolve()) if any((start / path).exists() for path in some)]
         advice = "Write them from the sheet's folder, or choose a new --out."
         require(starts or not some, f"The paths in {path}, such as {some[:1]}, lead to no files. {advice}")
         self.start = starts[0] if starts else self.start
         self._index()
+        self._restore()
 
     def paths(self) -> list[str]:
         """Return the path in each row that has one."""
@@ -62,6 +68,7 @@ class Sheet:
         self._set(cells)
         self._save()
         self.journal.append({cell: (old, self.get(*cell)) for cell, old in before.items() if old != self.get(*cell)})
+        self._write_log(self.journal[-1:], "a")
 
     def change_column(self, old: str | None, new: str | None) -> None:
         """Rename a column. Without `old` this adds one, and without `new` it deletes one."""
@@ -80,6 +87,7 @@ class Sheet:
             {(path, name): values for (path, column), values in step.items() if (name := renamed.get(column, column))}
             for step in self.journal
         ]
+        self._write_log(self.journal, "w")
 
     def refresh(self) -> bool:
         """Read the file again if another program has written it, and tell whether that was so.
@@ -92,12 +100,25 @@ class Sheet:
         while stamp != (stamp := _stamp(self.path)):  # it may be in the middle of saving
             time.sleep(SETTLING)
         self._read()
-        lost = self._lost()
-        self.restored += len({path for path, _ in lost})
-        if lost:
+        self._restore()
+        return True
+
+    def _restore(self) -> None:
+        """Put back the writes that an old copy lacks. A file that is gone or emptied means a new start."""
+        if not self.rows and not (self.stamp and self.columns[1:]):
+            self.journal = []
+            self._write_log([], "w")
+        if lost := self._lost():
+            self.restored += len({path for path, _ in lost})
             self._set(lost)
             self._save()
-        return True
+
+    def _write_log(self, steps: list[Step], mode: str) -> None:
+        with (
+            suppress(OSError),
+            self.log.open(mode) as file,
+        ):  # without the cache, the journal lasts as long as the process
+            file.writelines(f"\n{json.dumps(list(step.items()))}" for step in steps)
 
     def _lost(self) -> dict[Cell, str]:
         """Find the earlier version that the file is most like, and return the later writes that it did not touch."""
@@ -119,7 +140,7 @@ class Sheet:
             self.bom = BOM * text.startswith(BOM)
             self.separator = max(",;\t", key=text.partition("\n")[0].count)
             lines = io.StringIO(text.removeprefix(BOM), newline="")
-            rows = list(csv.reader(lines, delimiter=self.separator, strict=True))
+            rows = list(csv.reader(lines, delimiter=self.separator, strict=True, skipinitialspace=True))
         except (UnicodeDecodeError, csv.Error) as error:
             raise UserError(f"Cannot read {self.path} ({error}). In a spreadsheet, save it as 'CSV UTF-8'.") from None
         self.header, *self.rows = rows if any(map(any, rows)) else [[self.path_column or "path"]]
@@ -170,6 +191,15 @@ class Sheet:
                 shutil.copymode(target, partial)
             stamp = _stamp(partial)
         self.stamp = stamp
+
+
+def _read_log(log: Path) -> list[Step]:
+    steps = []
+    with suppress(OSError):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # a kill has cut it short
+                steps.append({(path, column): (old, new) for (path, column), (old, new) in json.loads(line)})
+    return steps
 
 
 def _text(cell: str) -> str:

@@ -43,16 +43,16 @@ def adapt(options: AdaptOptions) -> Adapted:
     """
     given = {name: value for name, value in vars(options).items() if name not in ("images", "out")}
     request = Request.read(PretrainingOptions(**given))
-    deadline = deadline_of(request)
     changes = changes_of(options.domain) if options.domain else ("shift",)  # any other change could erase a class
 
     with open_run(options.out, options, request.identity() | {"minutes": None}) as run:
         foundation = Foundation.open(run, options.images, request)
+        deadline = deadline_of(request)
         rungs = foundation.rungs(options.size, larger=options.backbone is None)
         plan = foundation.plan(run, rungs, Demand(len(foundation.files)), deadline, RESERVE)
         store, rows = foundation.pool(plan.pool, None)
         report_skipped(store.files.skipped)
-        if earlier := run.earlier_result(Adapted, store):
+        if earlier := run.earlier_result(Adapted, store, foundation.reading(plan)):
             return earlier
         run.begin()
 

@@ -20,7 +20,8 @@ from selftaught.nets.readouts import OneClass
 from selftaught.reporting import sections
 from selftaught.runs.folder import open_run
 from selftaught.runs.request import Request
-from selftaught.tasks import CLASSIFY
+from selftaught.tasks import CLASSIFY, task_of
+from selftaught.tasks.base import SelfFitting
 from selftaught.tasks.labelled import Labelled
 from selftaught.tasks.splits import all_skipped, unseen
 from selftaught.training import recipes
@@ -109,6 +110,8 @@ def _open_teacher(options: DistillOptions, files: Files) -> Model:
     size = options.teacher_size
     if size is None and not is_saved(options.model):
         size = working_size(str(options.model).partition(":")[2], typical_side(files), True, "train", device)
+    has_bank = isinstance(task_of(options.model), SelfFitting)
+    require(not has_bank, "An anomaly model cannot be distilled: its answers come from its bank of patches.")
     return for_training(open_model(options.model, files, size, options.teacher_backbone, str(device)), files)
 
 

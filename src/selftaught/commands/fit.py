@@ -59,7 +59,7 @@ def fit(options: FitOptions) -> Fitted:
     with open_run(options.out, options, identity | {"task": task.name}) as run:
         keep_label_order(run)
         route = kind(run, request, train_labels, test_labels)
-        if earlier := run.earlier_result(Fitted, *route.inputs, *filter(None, [recall])):
+        if earlier := run.earlier_result(Fitted, *route.inputs, *filter(None, [recall, route.train.grouping()])):
             return earlier
         train, test = route.train, route.test
         say(task.summary(train))

@@ -74,7 +74,10 @@ def label(options: LabelOptions) -> Labelling:
             model, viewed = open_encoder(options.images, request, notes)
             finish = partial(_fit, options, record, folder, shared | {"size": model.preprocessing.size})
             session.work(growing(model, order, viewed, changes), finish)
+        session.close()
 
+    if record.sheet.restored:
+        say(f"An older copy of {sheet} lacked {record.sheet.restored:,} of your labels. They are back in it.")
     skipped = (session.pool or session).files.skipped
     report_skipped(skipped)
     run = session.finish.folder or None

@@ -84,9 +84,9 @@ class Run:
         """Return `config` with the method's settings as they were when the run began."""
         return override(config, self.choose("settings", lambda: flatten(config.settings)))
 
-    def earlier_result(self, kind: type[T], *inputs: Digestible | Store | None) -> T | None:
+    def earlier_result(self, kind: type[T], *inputs: Digestible | Store | str | None) -> T | None:
         """Return the result, if the run has finished with these same inputs. `finish` records them."""
-        self.inputs = [item.digest if isinstance(item, Store) else item.digest() if item else "" for item in inputs]
+        self.inputs = list(map(_digest, inputs))
         if self.record.get("result") is None or self.record["inputs"] != self.inputs:
             return None
         from cattrs import Converter
@@ -161,6 +161,12 @@ def open_run(out: str | Path, options: Options, identity: dict[str, Any]) -> Ite
             if new:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
+
+
+def _digest(item: Digestible | Store | str | None) -> str:
+    if item is None or isinstance(item, str):
+        return item or ""
+    return item.digest if isinstance(item, Store) else item.digest()
 
 
 def _is_ours(folder: Path) -> bool:

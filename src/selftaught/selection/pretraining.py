@@ -75,7 +75,8 @@ class Pretraining(Route):
 
         # In whole images through the network. It needs no clock, so a budget of steps repeats.
         work = self.outcome.steps * self.stage.method.settings.batch_size * self.stage.method.cost()
-        self.folder = storage.folder_for(run.folder, train.digest(), request.digest(), weights_digest(self.after))
+        digests = train.digest(), train.grouping(), request.digest(), weights_digest(self.after)
+        self.folder = storage.folder_for(run.folder, *digests)
         workspace = Workspace(self.folder, request, start.images)
         pretrained = Encoder("pretrained", "pretrained, {}", self.after, "adapted", train, pretrained=True)
         starting: list[Candidate] = [Frozen(encoder) for encoder in (native, self.before) if encoder]

@@ -20,7 +20,7 @@ class Route(ABC):
     kept_out: int  # copies of test images among them
     train: Labelled
     test: Labelled | None
-    inputs: tuple[Digestible | Store | None, ...]  # all that the result depends on
+    inputs: tuple[Digestible | Store | str | None, ...]  # all that the result depends on
     warnings: list[str]
     advice: str = ""  # on what more time might buy
     folder: Path | None = None  # that keeps the held-out predictions of candidates that train

@@ -72,7 +72,7 @@ class DetectAnomalies(SelfFitting):
             detail, minutes = _plan(run, foundation, request, len(test or ()), budget)
             store, rows = foundation.pool(detail.images, test.files if test else None)
             report_skipped(store.files.skipped)
-            if earlier := run.earlier_result(Fitted, store, _Inputs(detail, minutes, test)):
+            if earlier := run.earlier_result(Fitted, store, _Inputs(detail, minutes, test), foundation.model.precision):
                 return earlier
             units = copy_units(Pictures.of(store, rows), _by_file(store.files.take(rows)))
             _require_two(units)
@@ -108,7 +108,7 @@ class DetectAnomalies(SelfFitting):
                 images=len(files),
                 kept_out=len(copies),
                 skipped=list(dict.fromkeys(files.skipped + findings.skipped)),
-                warnings=findings.warnings(),
+                warnings=findings.warnings() + _on_sampling(len(findings.labels or ()), len(test or ()), detail),
                 left_out=left_out(copies, COPY_OF_TEST) + findings.set_aside(),
                 advice=_advice(foundation, detail, len(files) + len(copies) + len(files.skipped), request),
                 task=self.name,
@@ -269,6 +269,12 @@ def _save(encoder: Model, options: Options, bank: Bank, threshold: float, folder
     save_task_net(model, folder)
     save(encoder, folder)
     return model
+
+
+def _on_sampling(used: int, tests: int, detail: Detail) -> list[str]:
+    if detail.tests >= tests:
+        return []
+    return [f"Time allowed only {used:,} of the {tests:,} test images. Give more --minutes to use all."]
 
 
 def _described(model: AnomalyModel) -> str:

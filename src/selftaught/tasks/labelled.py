@@ -61,6 +61,11 @@ class Labelled(Split[Labels]):
         content = self.store.digest, self.rows.tolist(), labels.classes, labels.content(), groups
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
+    def grouping(self) -> str:
+        """Return a digest of the groups that were inferred and not stated, or "" without any. `digest` lacks them."""
+        groups = self.labels.groups
+        return hashlib.sha256(repr(groups.tolist()).encode()).hexdigest()[:16] if self.labels.inferred else ""
+
     def summary(self) -> str:
         # The rarest classes come first, since a mistyped label shows up as one.
         counts = sorted(zip(np.bincount(self.labels.targets).tolist(), self.labels.classes, strict=True))

@@ -42,13 +42,19 @@ FOUNDATION = backbones.DINOV2
 LARGER = {FOUNDATION: ("vit_base_patch14_dinov2", 3.6)}  # with its work, against the smaller one's
 STORED = 64  # pixels; enough to find copies, and for the report's thumbnails
 RESERVE = 14  # seconds for loading torch before the clock starts, the closed form, and the report
+SLOW_START = 45  # seconds
 CHUNK = 192  # images between looks at the clock
 ELONGATED = 1.4  # the aspect from which images keep their shape
 
 
 def deadline_of(request: Request) -> Budget:
-    """Return the request's budget, which counts from its first moment, with this route's own default."""
-    return replace(request.budget, limit=DEFAULT_MINUTES)
+    """Return the request's budget, with this route's own default. Call this once the encoder is loaded.
+
+    It counts from the request's first moment. The default starts anew after a slow download, or the model would suffer.
+    """
+    budget = replace(request.budget, limit=DEFAULT_MINUTES)
+    is_late = not budget.minutes and budget.seconds_left() < 60 * DEFAULT_MINUTES - SLOW_START
+    return budget.cut_to(60 * DEFAULT_MINUTES) if is_late else budget
 
 
 def describe(model: Model) -> str:
@@ -127,13 +133,18 @@ class Foundation:
         run.choose("demand", lambda: list(demand), again=True)
 
         def best(able: list[Rung]) -> dict:
-            able = able if budget.minutes else [rung for rung in able if rung.backbone == able[0].backbone]
+            allowed = able[0].backbone, earlier and earlier.backbone
+            able = [rung for rung in able if budget.minutes or rung.backbone in allowed]
             plan = make_plan(able, demand, minutes, max(0.0, budget.seconds_left() - reserve), earlier)
             if self._can_get(plan.backbone):
                 return asdict(plan)
             return best([rung for rung in able if rung.backbone != plan.backbone])
 
         return Plan(**run.choose("plan", lambda: best(rungs), again))
+
+    def reading(self, plan: Plan) -> str:
+        """Name how the plan's encoder reads images. A finished run stands only while this stays the same."""
+        return f"{plan.backbone} {plan.size} {plan.views} {self.model.precision}"
 
     def _can_get(self, backbone: str) -> bool:
         """Tell whether the weights of this encoder are at hand or can be downloaded."""

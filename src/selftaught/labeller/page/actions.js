@@ -22,16 +22,18 @@ let trouble = ""; // why the server cannot be reached, or cannot write
 let loading = null; // the view that was last asked for, until it has come
 
 const outbox = new Outbox(
-  (reply) => {
-    if (reply instanceof Refused) notify(`Not saved: ${reply.message}`);
-    else if (reply.conflicts.length) {
+  (reply, changes) => {
+    setTrouble("");
+    if (reply instanceof Refused) {
+      notify(`Not saved: ${reply.message}`);
+      reply = { answers: Object.fromEntries(changes.map(({ name, was }) => [name, was])) };
+    } else if (reply.conflicts.length) {
       notify(`${counted(reply.conflicts.length, "image")} had been labelled elsewhere meanwhile, and kept that label.`);
     }
     for (const [name, answer] of Object.entries(reply.answers ?? {})) {
       const card = state.cards.find((card) => card.name === name);
       if (card && !outbox.names.has(name)) card.answer = answer;
     }
-    setTrouble("");
     paint();
   },
   (error) => setTrouble(error.message),
@@ -163,7 +165,8 @@ export function moveTo(place, ticked = []) {
 }
 
 const noMarks = () => Object.fromEntries(classNames().map((name) => [name, false]));
-const marksShown = (card) => ({ ...noMarks(), ...(hasLabel(card) ? card.answer.marks : card.guess) });
+const guessShown = (card) => (state.view.kind === "next" ? card.guess : null);
+const marksShown = (card) => ({ ...noMarks(), ...(hasLabel(card) ? card.answer.marks : guessShown(card)) });
 
 export function give(name) {
   if (state.status.several) {

@@ -48,6 +48,6 @@ export class Outbox {
     }
     localStorage.removeItem(key);
     this.batches.shift();
-    this.onSent(reply);
+    this.onSent(reply, changes);
   }
 }
