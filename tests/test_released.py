@@ -100,3 +100,20 @@ def test_a_study_keeps_its_scores(unpack, capsys):
     expected = unpack("0.3.0")
     done = selftaught.study("symmetry", "images", "images", "test", "study", set=SETTINGS, **OPTIONS)
     assert holds(done, expected["study"]) and "Pretraining:" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("run", ["classes", "several", "numbers", "anomaly"])
+def test_a_model_of_format_3_answers_as_it_did(run, unpack, stand_in):
+    expected = unpack("0.4.0")[run]
+    model = selftaught.load(run, device="cpu")
+    found = model.predict("test").columns()
+    for name, values in expected["columns"].items():
+        assert found[name] == (pytest.approx(values, abs=1e-3) if isinstance(values[0], float) else values)
+    assert selftaught.report(run).verdicts == [expected["verdict"]]
+
+
+def test_a_closed_form_fit_is_still_finished(unpack, stand_in, capsys):
+    expected = unpack("0.4.0")["classes"]
+    options = {"test": "test", "recall": "down=0.5", "size": 28, "precision": "fp32", "device": "cpu"}
+    assert selftaught.fit("images", "images", "classes", **options).verdict == expected["verdict"]
+    assert "is finished" in capsys.readouterr().err
