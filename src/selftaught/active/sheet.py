@@ -114,10 +114,8 @@ class Sheet:
             self._save()
 
     def _write_log(self, steps: list[Step], mode: str) -> None:
-        with (
-            suppress(OSError),
-            self.log.open(mode) as file,
-        ):  # without the cache, the journal lasts as long as the process
+        """Where the log cannot be written, the journal lasts as long as the process."""
+        with suppress(OSError), self.log.open(mode) as file:
             file.writelines(f"\n{json.dumps(list(step.items()))}" for step in steps)
 
     def _lost(self) -> dict[Cell, str]:
