@@ -43,7 +43,7 @@ LARGER = {FOUNDATION: ("vit_base_patch14_dinov2", 3.6)}  # with its work, agains
 STORED = 64  # pixels; enough to find copies, and for the report's thumbnails
 RESERVE = 14  # seconds for loading torch before the clock starts, the closed form, and the report
 SLOW_START = 45  # seconds
-CHUNK = 192  # images between looks at the clock
+BATCHES = 6  # between looks at the clock
 ELONGATED = 1.4  # the aspect from which images keep their shape
 
 
@@ -199,12 +199,13 @@ def summarise_pool(model: Model, files: Files, budget: Budget, reserve: float, l
     key = model.cache_key()
     found = []
     skipped: list[Skipped] = []
-    for start in range(0, len(files), CHUNK):
+    chunk = BATCHES * model.batch_size()
+    for start in range(0, len(files), chunk):
         if start >= least and budget.seconds_left() < reserve:
             break
-        found.append(model.summaries(Files(files.root, files.names[start : start + CHUNK]), key=key))
+        found.append(model.summaries(Files(files.root, files.names[start : start + chunk]), key=key))
         skipped += found[-1].skipped
-        if start and not start % (5 * CHUNK):
+        if start and not start % (8 * chunk):
             say(f"  {start + len(found[-1].files):,} of {len(files):,} images")
     names = np.concatenate([part.files.names for part in found])
     return Files(files.root, names, skipped), torch.from_numpy(np.concatenate([part.vectors for part in found]))
