@@ -1,8 +1,9 @@
 """The order of the labels, which every seeded draw, fold and batch follows. No class's name has a part in it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -17,14 +18,22 @@ CHOICE = "neutral_label_order"  # its key among a run's choices
 
 
 def in_neutral_order(labels: Labels) -> Labels:
-    """Sort the labels by their files' names, without the folders, and equal names by the files' content."""
+    """Sort the labels by their files' names, without the folders, and equal names by the files' size and content."""
     paths = [file_of(name) for name in labels.files]
-    names = {path: PurePosixPath(path).name for path in paths}
-    counts = Counter(names.values())
-    tied = Files.of(labels.files.root, (path for path, name in names.items() if counts[name] > 1))
-    digests = dict(zip(tied, tied.hashes(), strict=True))
-    keys = [(names[path], digests.get(path, "")) for path in paths]
-    return labels.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
+    keys: dict[str, tuple] = {path: (path.rpartition("/")[2],) for path in paths}
+    for measure in (_sizes, Files.hashes):  # each only for the files that are still tied, since reading them is slow
+        counts = Counter(keys.values())
+        tied = Files.of(labels.files.root, (path for path, key in keys.items() if counts[key] > 1))
+        keys |= {path: (*keys[path], value) for path, value in zip(tied, measure(tied), strict=True)}
+    return labels.take(np.array(sorted(range(len(paths)), key=lambda row: keys[paths[row]])))
+
+
+def _sizes(files: Files) -> Iterator[int]:
+    for name in files:
+        try:
+            yield (files.root / name).stat().st_size
+        except OSError:
+            yield 0
 
 
 def in_order_for(out: str | Path, labels: Labels) -> Labels:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from selftaught.console import say
 from selftaught.data.batches import Images
 from selftaught.data.files import sample_rows
-from selftaught.evaluation import fit_ridge
 from selftaught.evaluation.lookalikes import fingerprint
+from selftaught.evaluation.probes import regress
 from selftaught.evaluation.splits import assign_folds, draw_per_class
 from selftaught.model import Model
 from selftaught.model.calibration import whole_images
@@ -98,6 +99,10 @@ class _Trial:
     def plain(self) -> list[Tensor]:
         return self._read(self._changed(PLAIN, 0))
 
+    @cached_property
+    def plain_hits(self) -> list[np.ndarray]:
+        return [self._hits(witness, witness) for witness in self.plain]
+
     def _erases(self, kind: str, change: Views) -> bool:
         if kind == "mirror":
             mirrored = self._read(self._changed(replace(PLAIN, flip=1.0), 0))
@@ -109,7 +114,7 @@ class _Trial:
         # An untrained network cannot tell left from right, though training would teach it to. Thumbnails can.
         for witness in range(2 if kind in ("mirror", "turn") else 1):
             plain = self.plain[witness]
-            before = self._hits(plain, plain)
+            before = self.plain_hits[witness]
             after = np.mean([self._hits(version[witness], plain) for version in versions], axis=0)
             lead = before.sum() - len(before) / len(np.unique(self.targets))
             lost = before.sum() - after.sum()
@@ -139,6 +144,6 @@ class _Trial:
         hits = []
         for fold in np.unique(self.folds[self.folds >= 0]):
             held = torch.from_numpy(self.folds == fold)
-            probe = fit_ridge(changed[~held], targets[~held], len(classes))
+            probe = regress(changed[~held], F.one_hot(targets[~held], len(classes)).float())
             hits.append(probe(plain[held]).argmax(1) == targets[held])
         return torch.cat(hits).numpy()
