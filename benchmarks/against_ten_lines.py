@@ -59,19 +59,20 @@ def compare(data, args, plain, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --minutes 15, go to fit.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+", help="each with train/ and test/, of class folders")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--labels-per-class", type=int, default=10)
     parser.add_argument("--rare", action="store_true", help="make half of the classes rare in the pool")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the runs and the features, for a later call")
-    args, flags = parser.parse_known_args()
-    args.flags = flags
+    parser.add_argument("--minutes", help="for fit")
+    args = parser.parse_args()
+    args.flags = ["--minutes", args.minutes] if args.minutes else []
     plain = joblib.Memory(args.keep, verbose=0).cache(plain_features)
 
     header("", "Ten lines", "`fit`", "Errors", "Stated within 2 errors", "Seconds, cold", "Again", "Kept", "Pool")
     for data in args.data:
-        with scratch(args.keep and args.keep / f"{data.name}-{args.rare}{''.join(flags)}") as folder:
+        with scratch(args.keep and args.keep / f"{data.name}-{args.rare}-{args.minutes}") as folder:
             theirs, ours, results = zip(*compare(data, args, plain, folder), strict=True)
         gaps = [
             abs(each["score"] - own / 100) / each["accuracy_error"] for each, own in zip(results, ours, strict=True)
