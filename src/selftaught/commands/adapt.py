@@ -43,7 +43,7 @@ def adapt(options: AdaptOptions) -> Adapted:
     """
     given = {name: value for name, value in vars(options).items() if name not in ("images", "out")}
     request = Request.read(PretrainingOptions(**given))
-    changes = changes_of(options.domain) if options.domain else ("shift",)  # any other change could erase a class
+    changes = changes_of(options.domain)
 
     with open_run(options.out, options, request.identity() | {"minutes": None}) as run:
         foundation = Foundation.open(run, options.images, request)

@@ -52,7 +52,7 @@ def label(options: LabelOptions) -> Labelling:
 
     if options.task not in RECORDS:
         raise unknown("task to label", options.task, RECORDS)
-    changes = changes_of(options.domain) if options.domain else ("shift",)
+    changes = changes_of(options.domain)
     shared = {name: getattr(options, name) for name in ENCODER_OPTIONS}
     request = Request.read(PretrainingOptions(**shared))
     sheet = claim(options.out, [".csv"], lambda _: True)  # it is added to, and never replaced

@@ -90,6 +90,10 @@ class Files:
         """Return a fixed random choice of up to `count` files, in their order."""
         return self.take(np.sort(sample_rows(len(self), count)))
 
+    def units_by_file(self) -> np.ndarray:
+        """Number the images, with one number for all the tiles, frames or pages of a file."""
+        return np.unique([file_of(name) for name in self], return_inverse=True)[1]
+
     def stamp(self) -> str:
         """Return a digest that changes when a file is added, removed, renamed, written to or made readable."""
         digest = hashlib.sha256(os.fsencode(self.root.resolve()) + self.names.tobytes())

@@ -53,8 +53,10 @@ class CellScorer:
         A study that a release up to 0.3.0 began keeps its split, which follows from that release's rule for copies.
         """
         data = Labelled.of(train, like, test).with_every_class()
-        pictures = Pictures.of(data.store, data.rows)
-        units = thumbnail_units(pictures, group_units(data.labels.stated_groups)) if as_of_0_3 else data.units()
+        if as_of_0_3:
+            units = thumbnail_units(Pictures.of(data.store, data.rows), group_units(data.labels.stated_groups))
+        else:
+            units = data.units()
         held = assign_folds(data.labels.targets, units, max(5, len(data) // VALIDATION_IMAGES)) == 0
         require(held.any(), "A study holds some training labels out, so it needs at least two for each class.")
         tested = Labelled.of(test, like).sample(TEST_IMAGES)

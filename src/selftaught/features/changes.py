@@ -29,8 +29,10 @@ OF_DOMAIN = {
 TOLERANCE = 0.25  # the share of its lead over chance that a probe may lose to a change
 
 
-def changes_of(domain: str) -> tuple[str, ...]:
-    """Return the kinds of change that `--domain` allows."""
+def changes_of(domain: str | None) -> tuple[str, ...]:
+    """Return the kinds of change that `--domain` allows. Without one, any change but a shift could erase a class."""
+    if not domain:
+        return ("shift",)
     if domain not in OF_DOMAIN:
         raise unknown("domain", domain, OF_DOMAIN)
     return OF_DOMAIN[domain]

@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from selftaught.data.files import Files
-from selftaught.evaluation.comparison import Estimate, balanced_mean
 from selftaught.model import Model
 from selftaught.reporting.sections import Section, of_scored
 from selftaught.selection.route import Route
@@ -27,7 +26,7 @@ def of_learning(route: Route, verdict: Verdict) -> Section:
         return section
     section |= of_scored(verdict.data.labels.files)
     rivals = verdict.ranking.rivals
-    scores = [_estimate(verdict, verdict.credits[rival]) for rival in rivals]
+    scores = [verdict.estimate(verdict.credits[rival]) for rival in rivals]
     section["rivals"] = [
         {"name": rival.name, "score": score.value, "error": score.error}
         for rival, score in zip(rivals, scores, strict=True)
@@ -57,7 +56,7 @@ def _curve(encoder: Model, verdict: Verdict) -> list[Section]:
     curve = []
     for count, share in by_count.items():
         if count >= FEWEST_LABELS:
-            score = _estimate(verdict, verdict.task.mean_credits(list(_predictions(verdict, features, test, share))))
+            score = verdict.estimate(verdict.task.mean_credits(list(_predictions(verdict, features, test, share))))
             curve.append({"labels": count, "mean": score.value, "error": score.error})
     return [point for point in curve if math.isfinite(point["mean"])]
 
@@ -89,7 +88,3 @@ def _draw(targets: np.ndarray, allowed: np.ndarray, share: float, seed: int) -> 
     shuffled = np.random.default_rng(seed).permutation(allowed)
     counts = np.maximum(1, np.round(share * np.bincount(targets))).astype(int)
     return np.concatenate([shuffled[targets[shuffled] == number][:count] for number, count in enumerate(counts)])
-
-
-def _estimate(verdict: Verdict, credits: np.ndarray) -> Estimate:
-    return balanced_mean(credits, verdict.task.strata(verdict.data.labels), verdict.units)

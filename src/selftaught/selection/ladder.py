@@ -117,8 +117,7 @@ class Ladder(Route):
         """Save the baseline unless the run has a model, so that there is one to use whatever happens next."""
         if not (self.run.folder / "model.json").exists():
             first = baseline.model(folds.all_labels)
-            first.note_labelled(self.train.labels.files)
-            first.labelled |= self.train.marks()
+            self.train.note_in(first)
             save(first, self.run.folder)
 
     def _affordable(self, labels: Labels) -> Labels:

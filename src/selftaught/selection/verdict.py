@@ -39,13 +39,13 @@ class Verdict:
 
     @cached_property
     def score(self) -> Estimate:
-        return self._mean(self.task.mean_credits(self.kept))
+        return self.estimate(self.task.mean_credits(self.kept))
 
     @cached_property
     def gain(self) -> Estimate:
         """This is the lead of the candidate with unlabelled images over its rival without, image by image."""
         with_them, without = self.ranking.rivals
-        return self._mean(self.credits[with_them] - self.credits[without])
+        return self.estimate(self.credits[with_them] - self.credits[without])
 
     @cached_property
     def threshold(self) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class Verdict:
             return "So few labels cannot tell how good the model is: none can be held out without losing its kind."
         rival = self.ranking.rivals[1]
         without = (
-            f"the best model without them ({rival.name}: {self.task.shown(self._mean(self.credits[rival]).value)})"
+            f"the best model without them ({rival.name}: {self.task.shown(self.estimate(self.credits[rival]).value)})"
         )
         sentences = [self.task.headline(self.score, f"{len(self.data):,} {self.on}", self.measures())]
         sentences += [self.recall.text(self.threshold, self.on)] if self.recall else []
@@ -92,11 +92,12 @@ class Verdict:
         on_test = {}
         if candidate in self.test:
             on_test = self.task.on_test(self.test[candidate]) | {
-                "test_score": self._mean(self.credits[candidate]).value
+                "test_score": self.estimate(self.credits[candidate]).value
             }
         return CandidateScore(candidate.name, candidate.encoder.model.preprocessing.size, value, error, **on_test)
 
-    def _mean(self, credits: np.ndarray) -> Estimate:
+    def estimate(self, credits: np.ndarray) -> Estimate:
+        """Return the metric that these credits of the verdict's images add up to, with its standard error."""
         return balanced_mean(credits, self.task.strata(self.data.labels), self.units)
 
 

@@ -32,8 +32,7 @@ class Winner:
             self.model.readout = recall.readout(self.held_out)
             self.held_out = [replace(each, readout=self.model.readout) for each in self.held_out]
         self.model.familiarity = familiarity_of(ranking.chosen.seen(self.model), len(train))
-        self.model.note_labelled(train.labels.files)
-        self.model.labelled |= train.marks()
+        train.note_in(self.model)
 
     def write_mistakes(self, folder: Path, test: LabelledPredictions | None) -> Section:
         """Write the lists of mistakes and of suspect labels, and return what the report shows of them."""

@@ -1,7 +1,7 @@
 """Anomalies: from good images alone, a score and a heat map for each image, and a threshold."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from selftaught.console import counted, say
 from selftaught.data.clips import find_frames
 from selftaught.data.files import Files, Skipped, report_skipped
 from selftaught.data.labels.classes import Labels, read_labels
-from selftaught.data.parts import file_of, split_tile
+from selftaught.data.parts import split_tile
 from selftaught.data.survey import typical_side
 from selftaught.devices import tuned
 from selftaught.engine import Budget
@@ -72,9 +72,9 @@ class DetectAnomalies(SelfFitting):
             detail, minutes = _plan(run, foundation, request, len(test or ()), budget)
             store, rows = foundation.pool(detail.images, test.files if test else None)
             report_skipped(store.files.skipped)
-            if earlier := run.earlier_result(Fitted, store, _Inputs(detail, minutes, test), foundation.model.precision):
+            if earlier := run.earlier_result(Fitted, store, _digest(detail, minutes, test), foundation.model.precision):
                 return earlier
-            units = copy_units(Pictures.of(store, rows), _by_file(store.files.take(rows)))
+            units = copy_units(Pictures.of(store, rows), store.files.take(rows).units_by_file())
             _require_two(units)
             run.begin()
 
@@ -144,17 +144,10 @@ class DetectAnomalies(SelfFitting):
         return write_answers(found, out)
 
 
-@dataclass(frozen=True)
-class _Inputs:
-    """What the result depends on, beside the good images."""
-
-    detail: Detail
-    minutes: float
-    test: Labels | None
-
-    def digest(self) -> str:
-        test = self.test and (list(self.test.files.hashes()), self.test.classes, self.test.targets.tolist())
-        return hashlib.sha256(repr((self.detail, self.minutes, test)).encode()).hexdigest()[:16]
+def _digest(detail: Detail, minutes: float, test: Labels | None) -> str:
+    """Return a digest of what the result depends on, beside the good images."""
+    content = test and (list(test.files.hashes()), test.classes, test.targets.tolist())
+    return hashlib.sha256(repr((detail, minutes, content)).encode()).hexdigest()[:16]
 
 
 def _checked_settings(request: Request[Any]) -> float:
@@ -177,7 +170,7 @@ def _require_good_images(files: Files) -> None:
     if len(folders) > 1 and (good := next((name for name in folders if name.lower() == GOOD), None)):
         others = ", ".join(sorted(folders - {good})[:3])
         raise UserError(f"{files.root} also holds {others}, which would count as good. Give {files.root / good}.")
-    _require_two(_by_file(files))
+    _require_two(files.units_by_file())
 
 
 def _require_two(units: np.ndarray) -> None:
@@ -186,11 +179,6 @@ def _require_two(units: np.ndarray) -> None:
         raise UserError(
             f"{found}, so none can be held out to set the threshold. Give at least two, and better {FEWEST} or more."
         )
-
-
-def _by_file(files: Files) -> np.ndarray:
-    """Number the images, with one number for all the frames or pages of a file."""
-    return np.unique([file_of(name) for name in files], return_inverse=True)[1]
 
 
 def _read_test(request: Request[Any]) -> Labels:

@@ -11,7 +11,6 @@ import numpy as np
 
 from selftaught.console import counted, say
 from selftaught.data.labels.masks import Masked
-from selftaught.data.parts import file_of
 from selftaught.evaluation.dense import overlaps
 from selftaught.evaluation.duplicates import Pictures, copy_units
 from selftaught.features.patch_head import MaskedPatches
@@ -94,8 +93,7 @@ def _classes_in(labels: DenseSplit) -> np.ndarray:
 
 def _to_hold_out(labels: DenseSplit) -> list[int]:
     """Choose the masks to hold out. Copies go together, and two masks and every class stay to learn from."""
-    by_file = np.unique([file_of(name) for name in labels.labels.files], return_inverse=True)[1]
-    units = copy_units(Pictures.of(labels.store, labels.rows), by_file)
+    units = copy_units(Pictures.of(labels.store, labels.rows), labels.labels.files.units_by_file())
     has = _classes_in(labels)
     wanted = int(np.clip(len(labels) // 10, 1, MOST_HELD_OUT))
     held = np.zeros(len(labels), bool)

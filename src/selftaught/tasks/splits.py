@@ -66,6 +66,11 @@ class Split(ABC, Generic[AnyLabels]):
         digests = _whole_files(self.labels.files).hashes()
         return frozenset(filter(None, digests)) | sketches(self.store, self.rows)
 
+    def note_in(self, model: Model) -> None:
+        """Record in the model that it learns from these labels."""
+        model.note_labelled(self.labels.files)
+        model.labelled |= self.marks()
+
     @abstractmethod
     def source(self, device: torch.device) -> Images:
         """Return the images with their targets, as training reads them."""

@@ -73,8 +73,7 @@ def finetuning(
         if origin == "trained":
             rebase(model, source)
         calibrate(model, source)
-    model.note_labelled(train.labels.files)
-    model.labelled |= train.marks()
+    train.note_in(model)
     with seeded(request.seed):
         method = task.with_head(model, config.settings, train)
     return Stage("Fine-tuning", method, source, config.runtime, request.seed)
